@@ -1,0 +1,80 @@
+# Chains Parity's scripts. Written for GNU Make 3.81; `make help` lists the targets.
+
+CONFIG ?= model.config
+
+quote = '$(subst ','\'',$(1))'
+export PARITY_HOME := $(shell cd "$$(dirname $(call quote,$(strip $(MAKEFILE_LIST))))" && pwd)
+home := "$$PARITY_HOME"
+
+# KEY=value on the command line goes to the scripts as typed: Make neither expands nor exports it.
+typed := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
+settings := $(foreach name,$(filter-out CONFIG PYTHON,$(typed)),$(call quote,$(name)=$(value $(name))))
+config := $(call quote,$(value CONFIG))
+unexport $(filter-out PYTHON,$(typed))
+MAKEOVERRIDES :=
+
+# With PYTHON= nothing is installed. Without it, any python3 will do until .venv exists.
+ifeq ($(PYTHON),)
+python := $(home)/.venv/bin/python
+first_python := "$$(test -x $(python) && echo $(python) || echo python3)"
+install := $(first_python) $(home)/parity install
+else
+python := "$$PYTHON"
+first_python := $(python)
+install := :
+export PYTHON
+endif
+
+# Opens a run, in which the steps meet, and makes one of the targets below it, two steps at a time.
+define chain
+@command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }; \
+PARITY_RUN=$$($(first_python) $(home)/parity run start $(config) $(settings)) || exit 2; export PARITY_RUN; \
+trap '$(first_python) $(home)/parity run close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
+$(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f $(home)/Makefile $(1)
+endef
+submake := $(MAKE)
+
+.PHONY: help validate reference convert run setup test bench clean
+.PHONY: step-reference step-convert step-run step-judge
+
+help: # List the targets and the config's keys.
+	@echo 'make TARGET [CONFIG=model.config] [PYTHON=interpreter] [KEY=value ...]'
+	@echo; sed -n 's/^\([a-z]*\):.*# \(.*\)/\1|\2/p' $(home)/Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
+	@echo; $(first_python) $(home)/parity keys table
+
+validate: # Convert, run and judge: the whole chain.
+	$(call chain,step-judge)
+
+step-reference:
+	$(python) $(home)/validate.py reference "$$PARITY_RUN"
+step-convert:
+	$(python) $(home)/convert.py "$$PARITY_RUN"
+step-run: step-reference step-convert
+	PYTHON=$(python) bash $(home)/run_device.sh --no-judge "$$PARITY_RUN"
+step-judge: step-run
+	$(python) $(home)/validate.py judge "$$PARITY_RUN"
+
+reference: setup # Only make the inputs and TensorFlow's outputs, and print their folder.
+	@$(python) $(home)/validate.py reference $(config) $(settings)
+
+convert: setup # Only convert, and print the converted file's path.
+	@$(python) $(home)/convert.py $(config) $(settings)
+
+run: setup # Run the engine without judging, and print the folder of its outputs.
+	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config) $(settings)
+
+setup: # Make .venv with the packages of the config's engine.
+	@$(install) for_config $(config) $(settings)
+
+test: # Run the tests. MODELS=folder adds those on published models.
+	@$(install) for_tests
+	@$(models) && cd $(home) && $(python) -m pytest -n 2 tests
+
+bench: # Score the default rule beside its peers. MODELS=folder adds published models.
+	@$(install) for_tests
+	@$(models) && cd $(home) && $(python) -m tests.bench.verdicts
+
+models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS,:)
+
+clean: # Remove what Parity put in BUILD_DIR.
+	@$(first_python) $(home)/parity run clean $(config) $(settings)

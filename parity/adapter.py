@@ -1,0 +1,41 @@
+"""Calls an engine's script, in a process of its own, and records what it did."""
+
+from __future__ import annotations
+
+import importlib
+import shutil
+from pathlib import Path
+from typing import Any
+
+from parity import cache, run
+from parity.keys import Config
+
+
+def engine(config: Config) -> Any:
+    return importlib.import_module(f"parity.engines.{config.engine}")
+
+
+def write_conversion(config: Config, folder: Path) -> None:
+    script = engine(config)
+    if config.converted_model:
+        shutil.copyfile(config.converted_model, folder / script.FILE)
+    facts = (script.adopt if config.converted_model else script.convert)(config, folder)
+    file = folder / script.FILE
+    facts |= {"file": script.FILE, "sha256": cache.sha256(file), "bytes": file.stat().st_size}
+    cache.write_json(folder / "about.json", facts)
+
+
+def write_actual(config: Config, converted: Path, reference: Path, folder: Path) -> None:
+    from parity import tensors
+
+    facts, listed = engine(config).run(config, converted, reference, folder), tensors.listing(reference / "inputs")
+    tensors.finish(folder, listed["outputs"], listed["samples"], **facts)
+
+
+def convert(run_folder: str, folder: str) -> None:
+    write_conversion(run.load(run_folder).config, Path(folder))
+
+
+def run_here(run_folder: str) -> None:
+    current = run.load(run_folder)
+    write_actual(current.config, current.converted, current.reference, current.folder / "job/out")

@@ -1,0 +1,202 @@
+"""LiteRT (TensorFlow Lite): converts with TensorFlow's converter, and runs on LiteRT's interpreter."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity import Error, binding, cache, inputs, tensors
+from parity.keys import Config
+from parity.process import gist
+from parity.tensors import Array, Spec
+
+PACKAGES = ["ai-edge-litert==2.4.1"]
+SUPPORTS = {"local": ("fp32", "fp16", "int8")}
+FILE = "model.tflite"
+
+
+def convert(config: Config, folder: Path) -> dict[str, Any]:
+    import tensorflow as tf
+
+    from parity import graph, model
+
+    source, precision = model.load(config), config.wanted_precision
+    stateful, notes = graph.keeps_state(source.graph), []
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        if stateful and source.export:  # Freezing would turn the state into constants.
+            saved, signature = source.export(Path(scratch))
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), [signature])
+        else:
+            frozen = source.frozen()
+            loaded = graph.imported(frozen.definition)
+            ends = ([loaded.get_tensor_by_name(graph.full(n)) for n in side] for side in (frozen.feeds, frozen.fetches))
+            converter = tf.compat.v1.lite.TFLiteConverter(frozen.definition, *ends)
+        if precision != "fp32":
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if precision == "fp16":
+            converter.target_spec.supported_types = [tf.float16]
+        if precision == "int8":
+            plan, names = inputs.calibration(source.inputs, config), [spec.name for spec in source.inputs]
+            converter.representative_dataset = lambda: (
+                dict(zip(names, v, strict=True)) if stateful else v for v in plan
+            )
+            notes += [plan.note] * bool(plan.note)
+        try:
+            converted = converter.convert()
+        except Exception as problem:  # The converter raises many kinds, some of them private.
+            if isinstance(problem, Error | MemoryError):
+                raise
+            lacking = ", ".join(sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(problem)))))
+            why = f"it has no op for {lacking}" if lacking else gist(problem)
+            remedy = "replace that part of the model" + ", or cut it off with TF_INPUT_NODE or TF_OUTPUT_NODE" * (
+                not stateful
+            )
+            raise Error(f"LiteRT cannot convert this {'stateful ' * stateful}model: {why}; {remedy}.") from problem
+    (folder / FILE).write_bytes(converted)
+    # The frozen route keeps the order of inputs and outputs, though not always their names.
+    return {"precision": precision, "in_order": not stateful, "notes": notes}
+
+
+def interpreter(file: Path, threads: int = 1) -> Any:
+    if importlib.util.find_spec("ai_edge_litert"):
+        from ai_edge_litert.interpreter import Interpreter
+    else:
+        import tensorflow as tf
+
+        Interpreter = tf.lite.Interpreter
+    try:
+        return Interpreter(model_content=file.read_bytes(), num_threads=threads)
+    except (ValueError, RuntimeError) as problem:
+        raise Error(
+            f"The converted model is not a whole .tflite that LiteRT loads ({gist(problem)}); convert it again."
+        ) from None
+
+
+def adopt(config: Config, folder: Path) -> dict[str, Any]:
+    """Integer inputs or outputs make a model int8. Small weights alone do not loosen the limit unasked."""
+    loaded = interpreter(folder / FILE)
+    quantised = any(port.scale for side in ports(loaded) for port in side)
+    precision = config.precision or ("int8" if quantised else config.wanted_precision)
+    kinds = {
+        np.dtype(t["dtype"]).name for t in loaded.get_tensor_details() if t["quantization_parameters"]["scales"].size
+    }
+    halves = any(t["dtype"] == np.float16 for t in loaded.get_tensor_details())
+    notes = []
+    if quantised and not config.precision:
+        notes.append("the converted model's inputs or outputs are quantised, so it is judged as int8")
+    elif held := "int8" if kinds and precision != "int8" else "fp16" if halves and precision == "fp32" else "":
+        notes.append(
+            f"the converted model holds {held} tensors but is judged as {precision}; if meant, set PRECISION={held}"
+        )
+    return {"precision": precision, "in_order": False, "notes": notes}
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the converted model."""
+
+    names: list[str]
+    index: int
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+    scale: float
+    zero: int
+
+    def encode(self, values: Array, name: str, notes: set[str]) -> Array:
+        if values.dtype == self.dtype:
+            return values
+        if not (self.scale and values.dtype.kind == "f"):
+            raise Error(f"The converted model takes {self.dtype} for {name}, not {values.dtype}; convert it again.")
+        steps, limits = np.rint(values / self.scale) + self.zero, np.iinfo(self.dtype)
+        low, high = ((limit - self.zero) * self.scale for limit in (limits.min, limits.max))
+        if ((steps < limits.min - 1) | (steps > limits.max + 1)).any():
+            notes.add(f"{name} was clipped to what the converted model takes; check INPUT_RANGE={low:.4g},{high:.4g}")
+        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+
+    def decode(self, values: Array, wanted: str) -> Array:
+        if self.scale and wanted.startswith("float"):
+            return np.asarray((values.astype(np.float64) - self.zero) * self.scale, wanted)
+        return values
+
+
+def ports(loaded: Any) -> Iterator[list[Port]]:
+    """The inputs, then the outputs, of the main graph."""
+    signatures = loaded._get_full_signature_list()
+    if len(signatures) > 1:
+        raise Error(f"The converted model has several signatures ({', '.join(signatures)}); convert one alone.")
+    for side, details in ("inputs", loaded.get_input_details()), ("outputs", loaded.get_output_details()):
+        keys = [(key, index) for one in signatures.values() for key, index in one[side].items()]
+        yield [
+            Port(
+                [key for key, index in keys if index == detail["index"]] + [detail["name"].removesuffix(":0")],
+                detail["index"],
+                tuple(None if size < 0 else int(size) for size in detail["shape_signature"]),
+                np.dtype(detail["dtype"]),
+                *detail["quantization"],
+            )
+            for detail in details
+        ]
+
+
+def describe(config: Config) -> tuple[list[Spec], list[str]]:
+    ins, outs = ports(interpreter(Path(str(config.converted_model))))
+    specs = [Spec(port.names[0], port.shape, np.dtype("float32") if port.scale else port.dtype) for port in ins]
+    return specs, [port.names[0] for port in outs]
+
+
+def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tuple[list[Port], list[Port]]:
+    """The ports in the order of the reference's tensors."""
+    ins, outs = ports(loaded)
+    listed = tensors.listing(reference / "inputs")
+    if len(ins) != len(listed["tensors"]):
+        raise Error(f"The converted model has {len(ins)} inputs, not {len(listed['tensors'])}; check TF_INPUT_NODE.")
+    if cache.read_json(converted / "about.json")["in_order"]:
+        return ins, outs
+
+    def side(names: list[str], offered: list[Port], told: list[str] | None, key: str) -> list[Port]:
+        wanted = {name: listed["aliases"].get(name, []) for name in names}
+        return [offered[at] for at in binding.bind(wanted, [port.names for port in offered], told, key)]
+
+    return (
+        side([tensor["name"] for tensor in listed["tensors"]], ins, config.converted_inputs, "CONVERTED_INPUTS"),
+        side(listed["outputs"], outs, config.converted_outputs, "CONVERTED_OUTPUTS"),
+    )
+
+
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
+    loaded, listed = interpreter(converted / FILE, config.threads), tensors.listing(reference / "inputs")
+    ins, outs = bound(loaded, config, converted, reference)
+    for port, tensor in zip(ins, listed["tensors"], strict=True):
+        if not inputs.fits(tensor["shape"], port.shape):
+            shapes = f"{inputs.show(port.shape)} for {tensor['name']}, not {inputs.show(tensor['shape'])}"
+            raise Error(f"The converted model takes {shapes}; check INPUT_SHAPE, or convert it again.")
+        if None in port.shape:
+            loaded.resize_tensor_input(port.index, tensor["shape"])
+    wanted, times, notes = tensors.output_dtypes(reference), [], set[str]()
+    try:
+        loaded.allocate_tensors()
+        for at, values in enumerate(tensors.samples(reference / "inputs")):
+            for port, value, tensor in zip(ins, values, listed["tensors"], strict=True):
+                loaded.set_tensor(port.index, port.encode(value, tensor["name"], notes))
+            started = time.perf_counter()
+            loaded.invoke()
+            times.append(1000 * (time.perf_counter() - started))
+            results = [
+                port.decode(np.asarray(loaded.get_tensor(port.index)), w) for port, w in zip(outs, wanted, strict=True)
+            ]
+            tensors.save_sample(folder, at, results)
+    except (ValueError, RuntimeError) as problem:
+        raise Error(
+            f"LiteRT cannot run the converted model: {gist(problem)}; replace that op, or change PRECISION."
+        ) from problem
+    package = "ai_edge_litert" if type(loaded).__module__.startswith("ai_edge") else "tensorflow"
+    version = f"{package} {importlib.import_module(package).__version__}"
+    return {"times_ms": times[1:], "notes": sorted(notes), "engine": version}  # The first run is the warm-up.

@@ -1,0 +1,105 @@
+"""Child processes, and one sentence for whatever stops a step."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from parity import HOME, Error
+
+
+def stop_on_signals() -> None:
+    """Makes a kill or a closed terminal clean up as Ctrl-C does, and lets no second signal cut that short."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def stop(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:  # nohup asked for that
+            signal.signal(number, stop)
+
+
+def gist(problem: object) -> str:
+    """The telling part of a library's message, which may run to pages."""
+    text = re.sub(r"\x1b\[[0-9;]*m|\{\{[^}]*\}\}", "", str(getattr(problem, "message", problem)))
+    text = text.split("Exception encountered:")[-1].split("Original stack trace")[0]
+    if "Detected at node" in text:
+        text = re.split(r"\n\n|\n(?=\S)", text.split("most recent call last):")[-1].strip("\n"))[-1]
+    text = " ".join(text.split()).rstrip(".")
+    return text[:300] + " [...]" if len(text) > 300 else text or type(problem).__name__
+
+
+def explain(problem: BaseException) -> str:
+    if isinstance(problem, Error):
+        return str(problem)
+    if isinstance(problem, KeyboardInterrupt):
+        return "Interrupted before a verdict; run it again."
+    if isinstance(problem, MemoryError):
+        return "Out of memory; use a smaller INPUT_SHAPE or fewer SAMPLES."
+    if isinstance(problem, ModuleNotFoundError):
+        return f"{sys.executable} has no package {problem.name}; install it there, or let `make setup` make .venv."
+    if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"The disk is full ({problem.strerror}); free some space or set BUILD_DIR to another disk."
+    if isinstance(problem, OSError) and problem.filename:
+        return f"Cannot use {problem.filename}: {problem.strerror}; check the path and its permissions."
+    return f"Unexpected {type(problem).__name__}: {gist(problem)}."
+
+
+def parity(module: str, function: str, *arguments: object, python: str = "") -> list[str]:
+    """The command that calls a function of this package in a process of its own."""
+    return [python or sys.executable, str(HOME / "parity"), module, function, *map(str, arguments)]
+
+
+def ending(status: int) -> str:
+    number = -status if status < 0 else status - 128
+    return f"crashed ({signal.strsignal(number)})" if 0 < number < 32 else f"failed (exit status {status})"
+
+
+def call(
+    command: Sequence[str], what: str, log: Path, seconds: float, abandoned: Callable[[], bool] = lambda: False
+) -> None:
+    """Runs a command with its chatter in the log, a clock on the terminal and a time limit."""
+    ours = command[1:2] == [str(HOME / "parity")]
+    started, terminal = time.monotonic(), sys.stderr.isatty()
+    with log.open("ab", buffering=0) as sink:
+        sink.write(os.fsencode(f"$ {shlex.join(command)}\n"))
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if ours else sink,
+            stderr=sink,
+            env={**os.environ, "PARITY_LOGGED": "1"},
+        )
+    try:
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                said = os.fsdecode(child.communicate(timeout=0.5)[0] or b"")
+                break
+            spent = time.monotonic() - started
+            if spent > seconds:
+                raise Error(f"{what} did not finish in {seconds:g} s; raise TIMEOUT if it is only slow. Log: {log}")
+            if abandoned():
+                raise KeyboardInterrupt
+            if terminal:
+                print(f"\r\x1b[K{what}: {spent:.0f} s", end="", file=sys.stderr, flush=True)
+    finally:
+        child.kill()
+        child.wait()
+        if terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    if child.returncode == 2 and said:
+        raise Error(f"{said} Log: {log}")
+    if child.returncode:
+        raise Error(f"{what} {ending(child.returncode)}; its command and output are in {log}")

@@ -1,0 +1,158 @@
+"""One run: a private folder in BUILD_DIR where its steps meet, from the settings to the report.
+
+    settings.json          the config as bash gave it, once, so that every step sees the same
+    reference, converted   the names of the cached folders that this run uses
+    job/, actual/          what run_device.sh was given, and the engine's tensors
+    error                  the first failed step's message
+
+A run that got as far as `actual/` is kept as run-HASH, in place of the last one with the same settings.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from parity import Error, cache, config, engines, process, report
+from parity.keys import Config, parse
+
+# Keys that change what the engine does, beyond the reference and the conversion.
+RUN_KEYS = ("runtime", "threads", "converted_inputs", "converted_outputs")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    given: config.Given
+    config: Config
+
+    @property
+    def report(self) -> Path:
+        return self.config.report or self.config.build_dir / "report.json"
+
+    @property
+    def reference(self) -> Path:
+        return self.config.build_dir / (self.folder / "reference").read_text()
+
+    @property
+    def converted(self) -> Path:
+        return self.config.build_dir / (self.folder / "converted").read_text()
+
+    @property
+    def kept(self) -> Path:
+        settings = [getattr(self.config, key) for key in RUN_KEYS]
+        return self.config.build_dir / cache.name("run", self.reference.name, self.converted.name, settings)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {name: value for name, (value, _) in self.given.items() if value}
+
+    def announce(self, result: Path, target: str) -> None:
+        """A step that was run alone prints where its result is; in a chain it keeps quiet."""
+        if Path(target) != self.folder:
+            print(result)
+
+    def cached(self, kind: str, named: Callable[[Config], str], what: str, command: list[str]) -> Path:
+        """The reference or the conversion: from the cache, or else made by `command RUN FOLDER`."""
+
+        def make(folder: Path, log: Path) -> None:
+            arguments = [*command, str(self.folder), str(folder)]
+            process.call(arguments, what, log, self.config.timeout or 1800, (self.folder / "error").exists)
+            if not any(folder.iterdir()):
+                raise Error(f"{what} ended without writing anything; its command and output are in {log}")
+
+        folder = cache.ensure(self.config.build_dir, lambda: named(self.config), make)
+        (self.folder / kind).write_text(folder.name)
+        return folder
+
+
+def load(folder: str) -> Run:
+    given = cache.read_json(Path(folder, "settings.json"))
+    return Run(Path(folder), given, config.build(given))
+
+
+def check(settings: Config) -> None:
+    """Refuses what cannot work before anything is installed or converted."""
+    supports = engines.declared(settings.engine, "SUPPORTS")
+    if settings.wanted_precision not in supports.get(settings.runtime, ()):
+        offer = "; ".join(f"{runtime}: {', '.join(precisions)}" for runtime, precisions in supports.items())
+        asked = f"RUNTIME={settings.runtime} with PRECISION={settings.wanted_precision}"
+        raise Error(f"ENGINE={settings.engine} does not support {asked}; choose from {offer}.")
+    if settings.tf_model_file_path or not (settings.out_values and settings.converted_model):
+        cache.model_path(settings)
+    if settings.converted_model and not settings.converted_model.is_file():
+        raise Error(f"There is no file at {settings.converted_model}; correct CONVERTED_MODEL.")
+    if settings.engine_python and not shutil.which(settings.engine_python):
+        raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
+
+
+def start(file: str, *assignments: str) -> Path:
+    """Opens a run. From here on the report says `error`, until a verdict replaces it."""
+    given: config.Given = {}
+
+    def place(key: str) -> Path | None:
+        found: Path | None = parse(key, *given.get(key, ("", [os.getcwd()])))
+        return found
+
+    with report.errors() as ending:
+        try:
+            config.read(file, list(assignments), given)
+        finally:
+            precious = [Path(file), place("TF_MODEL_FILE_PATH"), place("CONVERTED_MODEL")]
+            ending.begin(place("REPORT") or Path(str(place("BUILD_DIR")), "report.json"), precious)
+        settings = config.build(given)
+        check(settings)
+        folder = settings.build_dir / f"run-{os.urandom(8).hex()}.tmp"
+        folder.mkdir(parents=True)
+        try:
+            cache.write_json(folder / "settings.json", given)
+        except OSError:
+            folder.rmdir()
+            raise
+    return folder
+
+
+def close(folder: str) -> None:
+    try:
+        if Path(folder, "actual").is_dir() and not Path(folder, "error").exists():
+            kept = load(folder).kept
+            with cache.locked(kept.with_suffix(".log")):
+                shutil.rmtree(kept, ignore_errors=True)
+                shutil.rmtree(Path(folder, "job"), ignore_errors=True)
+                Path(folder).rename(kept)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def opened(target: str, *assignments: str) -> Iterator[Run]:
+    """A step's run: the open one that it was handed, or one of its own for a config. Its errors reach the report."""
+    own = not Path(target, "settings.json").is_file()
+    folder = str(start(target, *assignments)) if own else target
+    try:
+        with report.errors(first=Path(folder, "error")) as ending:
+            run = load(folder)
+            ending.file, ending.facts = run.report, {"settings": run.settings}
+            yield run
+    finally:
+        if own:
+            close(folder)
+
+
+def fail(folder: str, message: str) -> None:
+    with opened(folder):
+        raise Error(message)
+
+
+def clean(file: str, *assignments: str) -> None:
+    given: config.Given = {}
+    with contextlib.suppress(Error):  # A broken config is no reason to keep the cache.
+        config.read(file, list(assignments), given)
+    folder = parse("BUILD_DIR", *given.get("BUILD_DIR", ("", [os.getcwd()])))
+    if (folder / "report.json").is_file() and b'"verdict"' in (folder / "report.json").read_bytes():
+        (folder / "report.json").unlink()
+    cache.clean(folder)

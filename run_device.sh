@@ -1,0 +1,115 @@
+#!/usr/bin/env bash
+# Runs the converted model on the reference's inputs, and brings the outputs back.
+# It knows no engine: it gets a job folder (parity/job.py) and runs the script in it.
+set -u
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+usage() {
+  cat <<'TEXT'
+usage: run_device.sh [--no-judge] CONFIG [KEY=value ...]
+
+Makes the reference and the conversion unless they are cached, runs the model where RUNTIME says, and has
+validate.py judge the outputs. With --no-judge it prints their folder instead.
+Exit status: 0 pass, 1 fail, 2 error, 3 inconclusive. PYTHON names the interpreter (.venv's, or else python3).
+TEXT
+}
+
+parity() { "$PYTHON" "$here/parity" "$@"; }
+
+fail() {
+  parity run fail "$run" "$1"
+  exit 2
+}
+
+# shellcheck disable=SC2329 # called by the trap
+finish() {
+  trap '' INT TERM HUP
+  [ -z "$child" ] || { kill -KILL "$child" && wait "$child"; } 2>/dev/null
+  [ -z "$own" ] || parity run close "$run"
+}
+
+# limit SECONDS WHAT COMMAND...: 124 when the time runs out. macOS has no timeout(1).
+limit() {
+  local seconds=$1 what=$2 started=$SECONDS pause=0.01 status
+  shift 2
+  "$@" </dev/null &
+  child=$!
+  while kill -0 "$child" 2>/dev/null; do
+    if [ $((SECONDS - started)) -gt "$seconds" ]; then
+      kill -KILL "$child"
+      wait "$child"
+      child=
+      return 124
+    fi
+    if [ $((SECONDS - started)) -gt 1 ]; then
+      pause=0.2
+      [ ! -t 9 ] || printf '\r\033[K%s: %d s' "$what" $((SECONDS - started)) >&9
+    fi
+    sleep $pause
+  done
+  [ ! -t 9 ] || printf '\r\033[K' >&9
+  wait "$child"
+  status=$? child=
+  return $status
+}
+
+# judge_status STATUS WHAT: stops unless the job ended well.
+judge_status() {
+  case $1 in
+    0) ;;
+    124) fail "$2 did not finish in $TIMEOUT s; raise TIMEOUT if it is only slow. Log: $LOG" ;;
+    129 | 1[3-5]?) fail "$2 crashed (SIG$(kill -l "$1")); its command and output are in $LOG" ;;
+    *) fail "$2 failed (exit status $1); its command and output are in $LOG" ;;
+  esac
+}
+
+run_here() {
+  local status
+  cat "$job/run.sh" >"$LOG"
+  PARITY_LOGGED=1 limit "$TIMEOUT" "Running $ENGINE" sh "$job/run.sh" >"$job/said" 2>>"$LOG"
+  status=$?
+  [ $status != 2 ] || [ ! -s "$job/said" ] || fail "$(cat "$job/said") Log: $LOG"
+  judge_status $status "The engine"
+}
+
+judge=yes own='' child=''
+case ${1:-} in
+  -h | --help) usage && exit 0 ;;
+  --no-judge) judge='' && shift ;;
+esac
+[ $# -gt 0 ] || { usage >&2 && exit 2; }
+if [ -z "${PYTHON:-}" ]; then
+  PYTHON=$here/.venv/bin/python
+  [ -x "$PYTHON" ] || PYTHON=python3
+fi
+command -v "$PYTHON" >/dev/null || { echo "ERROR $PYTHON is not a program; correct PYTHON." >&2 && exit 2; }
+exec 9>&2
+
+if [ -f "$1/settings.json" ]; then
+  run=$1 # Make has opened the run and made the two steps before this one.
+else
+  run=$(parity run start "$@") || exit 2
+  own=yes
+fi
+trap finish EXIT
+trap 'trap "" INT TERM HUP; exec 2>&9; fail "Interrupted before a verdict; run it again."' INT TERM HUP
+if [ -n "$own" ]; then
+  "$PYTHON" "$here/validate.py" reference "$run" || exit 2
+  "$PYTHON" "$here/convert.py" "$run" || exit 2
+fi
+
+job=$run/job
+parity job prepare "$run" || exit 2
+# shellcheck source=/dev/null
+. "$job/settings"
+run_here
+[ -f "$job/out/tensors.json" ] || fail "The engine ended without writing its outputs; its command and output are in $LOG"
+mv "$job/out" "$run/actual" || fail "The outputs could not be kept; check the room in BUILD_DIR."
+
+if [ -n "$judge" ]; then
+  "$PYTHON" "$here/validate.py" judge "$run"
+  status=$?
+  [ $status -le 3 ] || status=2
+  exit $status
+fi
+[ -z "$own" ] || echo "${LOG%.log}/actual"
