@@ -72,7 +72,7 @@ test: # Run the tests. MODELS=folder adds those on published models.
 
 bench: # Score the default rule beside its peers. MODELS=folder adds published models.
 	@$(install) for_tests
-	@$(models) && cd $(home) && $(python) -m tests.bench.verdicts
+	@$(models) && cd $(home) && $(python) -m tests.bench.verdicts $(DRAW)
 
 models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS,:)
 

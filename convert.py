@@ -22,7 +22,7 @@ def convert(current: run.Run) -> Path:
 
 
 def main() -> int:
-    parser = script.parser(__doc__)
+    parser = script.Parser(__doc__)
     parser.add_argument("config", help="such as model.config")
     parser.add_argument("settings", nargs="*", metavar="KEY=value", help="overrides the config")
     flags = parser.parse_args()

@@ -66,7 +66,7 @@ judge_status() {
 run_here() {
   local status
   cat "$job/run.sh" >"$LOG"
-  PARITY_LOGGED=1 limit "$TIMEOUT" "Running $ENGINE" sh "$job/run.sh" >"$job/said" 2>>"$LOG"
+  limit "$TIMEOUT" "Running $ENGINE" env PARITY_LOGGED=1 sh "$job/run.sh" >"$job/said" 2>>"$LOG"
   status=$?
   [ $status != 2 ] || [ ! -s "$job/said" ] || fail "$(cat "$job/said") Log: $LOG"
   judge_status $status "The engine"

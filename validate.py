@@ -14,6 +14,7 @@ import argparse
 import shutil
 import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -68,70 +69,73 @@ def judge(current: run.Run) -> int:
     return report.conclude(current.report, judged, made["notes"] + converted["notes"] + ran["notes"], title, **facts)
 
 
-def arguments() -> argparse.Namespace:
-    parser = script.parser(__doc__)
-    parser.add_argument("step", nargs="*", help=argparse.SUPPRESS)
+def one(key: str) -> Callable[[str], Any]:
+    """Reads a flag as the config reads that key."""
+
+    def parse(value: str) -> Any:
+        found = keys.parse(key, value, [])
+        if isinstance(found, list) and len(found) > 1:
+            raise Error(f"{value} is several values; without a config there is one output, so give one.")
+        return found[0] if isinstance(found, list) else found
+
+    return parse
+
+
+def arguments(words: list[str]) -> argparse.Namespace:
+    parser = script.Parser(__doc__)
     saved = parser.add_argument_group("saved tensors")
     saved.add_argument("--expected", type=Path, help=".npy, text or raw file, or a folder with one per sample")
     saved.add_argument("--actual", type=Path, help="the same from the engine")
     saved.add_argument("--out_values", help="expected values, separated by commas or colons")
-    saved.add_argument("--threshold", help="with --out_values: the largest absolute error (1e-3)")
-    saved.add_argument("--precision", help="fp32 (default), fp16 or int8")
-    saved.add_argument("--rule", help="auto (default), abs, max or cosine")
-    saved.add_argument("--tolerance", help="the rule's limit")
+    saved.add_argument("--threshold", type=one("TOLERANCE"), help="short for --rule abs --tolerance")
+    saved.add_argument("--precision", type=one("PRECISION"), help="fp32 (default), fp16 or int8")
+    saved.add_argument("--rule", type=one("RULE"), help="auto (default), abs, max or cosine")
+    saved.add_argument("--tolerance", type=one("TOLERANCE"), help="the rule's limit")
     saved.add_argument("--dtype", default="float32", help="of raw and text files, when neither side is .npy")
     saved.add_argument("--any-order", action="store_true", help="rows (detections) may come in any order")
     saved.add_argument("--report", type=Path, help="where to write the JSON report")
     mace = parser.add_argument_group("MACE's original validate.py (docs/originals.md)")
     for flag in "model_file", "input_file", "tf_input_file", "mace_input_file", "mace_out_file":
         mace.add_argument(f"--{flag}", type=Path, metavar="FILE")
-    for flag in (
-        "mace_runtime",
-        "input_node",
-        "output_node",
-        "input_shape",
-        "output_shape",
-        "generate_data",
-        "random_seed",
-    ):
+    graph = "input_node", "output_node", "input_shape", "output_shape"
+    for flag in *graph, "mace_runtime", "generate_data", "random_seed":
         mace.add_argument(f"--{flag}", metavar=flag.rpartition("_")[2].upper())
-    words = sys.argv[1:]
-    for at in reversed([at for at, word in enumerate(words[:-1]) if word == "--out_values"]):
-        words[at : at + 2] = ["=".join(words[at : at + 2])]  # argparse would take -1,2 for a flag
-    found, unknown = parser.parse_known_args(words)
-    if not words:
-        parser.error("name a step and a config, or saved tensors; --help shows how")
-    found.unknown = unknown
-    return found
+    if "--out_values" in words[:-1]:  # argparse would take -1,2 for a flag
+        at = words.index("--out_values")
+        words = [*words[:at], "=".join(words[at : at + 2]), *words[at + 2 :]]
+    return parser.parse_args(words)
 
 
-def main() -> int:
-    flags = arguments()
-    if flags.step and not flags.unknown:
-        step, *target = flags.step if flags.step[0] in ("reference", "judge") else ["judge", *flags.step]
-        if not target or len(flags.step) < len(sys.argv) - 1:
-            raise Error(
-                f"Write validate.py {step} CONFIG [KEY=value ...]; with a config, settings are keys, not flags."
-            )
-        with run.opened(*target) as current:
-            if step == "judge":
-                return judge(current)
-            current.announce(reference(current), target[0])
-            return 0
+def with_config(words: list[str]) -> int:
+    step, *target = words if words[0] in ("reference", "judge") else ["judge", *words]
+    if not target:
+        raise Error(f"Name a config: validate.py {step} model.config")
+    with run.opened(*target) as current:
+        if step == "judge":
+            return judge(current)
+        current.announce(reference(current), target[0])
+        return 0
+
+
+def with_flags(words: list[str]) -> int:
+    early = script.Parser(add_help=False)  # The last report has to go even if the other flags are wrong.
+    early.add_argument("--report", type=Path)
+    found, others = early.parse_known_args(words)
     with report.errors() as ending:
-        ending.begin(
-            flags.report, [value for name, value in vars(flags).items() if isinstance(value, Path) and name != "report"]
-        )
-        if flags.unknown:
-            raise Error(f"{flags.unknown[0]} is not a flag; --help lists them.")
-        for name in "precision", "rule", "tolerance", "threshold":
-            values = keys.parse(name.upper().replace("THRESHOLD", "TOLERANCE"), getattr(flags, name) or "", [])
-            if isinstance(values, list) and len(values) > 1:
-                raise Error(f"--{name} takes one value here.")
-            setattr(flags, name, values[0] if isinstance(values, list) else values)
+        ending.begin(found.report, [Path(word.split("=", word.startswith("--"))[-1]) for word in others])
+        flags = arguments(words)
         from parity import originals, saved
 
         return saved.judge(flags) if flags.actual or flags.expected else originals.main(flags)
+
+
+def main() -> int:
+    words = sys.argv[1:]
+    if not words:
+        raise Error("Name a step and a config, or saved tensors; --help shows the ways to call validate.py.")
+    if "--help" in words or "-h" in words:
+        arguments(["--help"])
+    return with_flags(words) if words[0].startswith("-") else with_config(words)
 
 
 if __name__ == "__main__":

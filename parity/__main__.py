@@ -14,7 +14,7 @@ import traceback
 
 sys.path[0] = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
-from parity import process
+from parity import process  # noqa: E402
 
 answer = os.dup(1)
 os.dup2(2, 1)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from parity import HOME, Error, engines
+from parity import HOME, Error
 from parity.keys import Config, Source
 
 CONTENTS = "contents.json"
@@ -99,8 +99,7 @@ def conversion_name(config: Config) -> str:
     if config.converted_model:
         return name("converted", target, config.converted_model)
     calibration = config.wanted_precision == "int8" and [data_settings(config), config.calibration_data]
-    runtime = engines.declared(config.engine, "CONVERTS_PER_RUNTIME") and [config.runtime, config.dsp_mode]
-    return name("converted", target[:3], graph_settings(config), calibration, runtime)
+    return name("converted", target[:3], graph_settings(config), calibration)
 
 
 @contextlib.contextmanager

@@ -64,7 +64,7 @@ def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> Non
     before = {name: value for name, value in os.environ.items() if name != "BASH_ENV"} | overrides
     with tempfile.NamedTemporaryFile(prefix="parity-") as copy:
         # Bash gets a copy with clean line ends, in which BASH_SOURCE still has to mean the original.
-        copy.write(re.sub(r"\bBASH_SOURCE\b", "_parity_source", text).encode(errors="surrogateescape"))
+        copy.write(re.sub(r"\bBASH_SOURCE\b", "_parity_source", text + "\n\n:").encode(errors="surrogateescape"))
         copy.flush()
         command = ["bash", "-c", SOURCE, str(file), copy.name, *KEYS]
         try:
@@ -84,7 +84,7 @@ def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> Non
         raise Error(f"{file} did not run to its end ({said.strip() or 'it calls exit'}); it should only set keys.")
     for name in {*after, *overrides} - {*KEYS}:
         written = name in overrides or re.search(rf"\b{name}=", text)
-        if written and not re.search(rf"\$\{{?{name}\b", text):  # else it is one of the user's helpers
+        if written and not re.search(rf"(\$\{{?|\(\(.*\b){name}\b", text):  # else it is one of the user's helpers
             check_unknown(name, f"in {file}" if name not in overrides else "on the command line")
 
 

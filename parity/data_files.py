@@ -35,7 +35,9 @@ def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -
     if axis is None:
         raise Error(f"{file} is a picture, but {spec.name} has shape {list(spec.shape)}; give it .npy, text or raw.")
     last, channels = axis == len(shape) - 1, shape[axis]
-    pixels = tf.image.resize(decode(file), shape[-3:-1] if last else shape[-2:]).numpy() / 255
+    # Shrinking without smoothing turns fur into noise. But inline values come from programs that do so, as OpenCV does.
+    size = shape[-3:-1] if last else shape[-2:]
+    pixels = tf.image.resize(decode(file), size, antialias=not config.out_values).numpy().clip(0, 255) / 255
     if channels == 1:
         pixels = pixels @ np.array([[0.299], [0.587], [0.114]])
     elif channels == 4:

@@ -51,13 +51,21 @@ def field(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     smooth = [axis for axis, size in enumerate(shape) if size > 4 and axis != colours]
     if not smooth or np.prod(shape) <= 16:
         return np.asarray(random.random(shape))
-    total, slope, cells = np.zeros(shape, np.float32), random.uniform(0, 1), 2
+    total, slope, cells = np.zeros(shape, np.float32), random.uniform(0, 0.6), 2
+    # Photos are mostly light and shade, with edges. A model calibrated on photos errs more on lurid fog.
+    picture = channel_axis(shape) is not None
+    tint, sharpness = 0.2 * 10 ** random.random(), random.choice([0.5, 4])
     while cells < 2 * max(shape[axis] for axis in smooth):
         coarse = tuple(min(size, cells) if axis in smooth else size for axis, size in enumerate(shape))
-        total += stretch(random.standard_normal(coarse, np.float32) * cells**-slope, shape)
+        layer = random.standard_normal(coarse, np.float32)
+        if picture:
+            grey = [1 if axis == colours else size for axis, size in enumerate(coarse)]
+            layer = tint * layer + random.standard_normal(grey, np.float32)
+        layer = stretch(layer, shape)
+        total += (np.tanh(float(sharpness) * layer) if picture else layer) * cells**-slope
         cells *= 2
     total = (total - total.mean()) / total.std()
-    return np.asarray(np.clip(random.uniform(0.3, 0.7) + random.uniform(0.12, 0.35) * total, 0, 1))
+    return np.asarray(np.clip(random.uniform(0.3, 0.7) + random.uniform(0.15, 0.4) * total, 0, 1))
 
 
 def sample(spec: Spec, span: tuple[float, float], random: np.random.Generator) -> Array:
@@ -81,6 +89,6 @@ def companion(real: Array, spec: Spec, span: tuple[float, float] | None, random:
     known = real[np.isfinite(real)]
     if not span and known.size and known.min() < known.max():
         span = float(known.min()), float(known.max())
-    share = random.uniform(0.5, 1)
+    share = min(1, random.uniform(0.5, 1.3))
     mixed = share * sample(spec, span or default_span(spec), random) + (1 - share) * real
     return np.asarray(mixed if spec.dtype.kind == "f" else np.rint(mixed), spec.dtype)

@@ -80,6 +80,12 @@ def depends(graph: Graph, fetch: str, feeds: Iterable[str]) -> bool:
     return any(short(feed) in used | {short(fetch)} for feed in feeds)
 
 
+def cast_to_integer(graph: Graph, tensor: str) -> bool:
+    """Keras takes an embedding's indices as floats unless it is told otherwise."""
+    users = [node for node in graph.definition.node if short(tensor) in node.input]
+    return any(node.op == "Cast" and tf.as_dtype(node.attr["DstT"].type).is_integer for node in users)
+
+
 def ends(definition: GraphDef) -> list[str]:
     """The nodes that nothing uses and that could be a result."""
     used = {node_of(tensor) for node in definition.node for tensor in node.input if tensor[0] != "^"}

@@ -14,7 +14,6 @@ from parity import Error, data_files, generate, tensors, text
 from parity.keys import MAX_ELEMENTS, MAX_SAMPLES, Config, Source, spread_over
 from parity.tensors import Array, Spec, Tensor
 
-CALIBRATION_SAMPLES = 48
 ENOUGH_TO_SPLIT = 16
 
 
@@ -142,10 +141,17 @@ class Plan:
     seed: list[int]
     note: str = ""
 
+    def sample(self, at: int) -> list[Array]:
+        index, random = self.real[at % len(self.real)] if self.real else 0, np.random.default_rng([*self.seed, at])
+        return [one.sample(index, at >= len(self.real), random) for one in self.feeds]
+
     def __iter__(self) -> Iterator[list[Array]]:
-        for at in range(self.count):
-            index, random = self.real[at % len(self.real)] if self.real else 0, np.random.default_rng([*self.seed, at])
-            yield [one.sample(index, at >= len(self.real), random) for one in self.feeds]
+        return map(self.sample, range(self.count))
+
+
+def affordable(specs: list[Spec], elements: int, least: int, most: int) -> int:
+    """A number of samples that is large for small inputs, where it costs little."""
+    return max(least, min(most, elements // sum(math.prod(spec.shape) for spec in specs)))
 
 
 def real_count(found: list[Feed]) -> int:
@@ -164,16 +170,16 @@ def judged(specs: list[Spec], config: Config) -> Plan:
 
 
 def calibration(specs: list[Spec], config: Config) -> Plan:
-    given, seed = sources(config.input_data, specs), [config.seed, 1]
+    given, seed, usual = sources(config.input_data, specs), [config.seed, 1], affordable(specs, 2**22, 32, 200)
     if config.calibration_data:
         own = sources(config.calibration_data, specs, "CALIBRATION_DATA")
         found = feeds(specs, [a or (b if b and b.literal else None) for a, b in zip(own, given, strict=True)], config)
-        return Plan(found, range(real_count(found)), real_count(found) or CALIBRATION_SAMPLES, seed)
+        return Plan(found, range(real_count(found)), real_count(found) or usual, seed)
     found = feeds(specs, given, config)
     real = range(real_count(found))
     if len(real) >= ENOUGH_TO_SPLIT:
         # Generated samples will be judged too if SAMPLES asks for more, so the ranges have to cover such ones.
-        extra = CALIBRATION_SAMPLES if config.samples > len(real[::2]) else 0
+        extra = usual if config.samples > len(real[::2]) else 0
         return Plan(found, real[1::2], len(real[1::2]) + extra, seed)
     note = f"the {len(real)} given samples also calibrated int8; give {ENOUGH_TO_SPLIT}, or set CALIBRATION_DATA"
-    return Plan(found, real, CALIBRATION_SAMPLES, seed, note if real else "")
+    return Plan(found, real, usual, seed, note if real else "")

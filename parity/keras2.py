@@ -18,7 +18,15 @@ import tensorflow as tf
 # Dropped arguments, and the only value with which dropping them changes nothing.
 NEUTRAL = {"groups": 1, "time_major": False, "renorm": False, "ragged": False, "sparse": False, "reduction": None}
 # Arguments for training or speed, and shapes that are worked out again.
-IDLE = ("_initializer", "_regularizer", "_constraint", "batch_input_shape", "input_length", "implementation", "fused")
+IDLE: tuple[str, ...] = (
+    "_initializer",
+    "_regularizer",
+    "_constraint",
+    "batch_input_shape",
+    "input_length",
+    "implementation",
+    "fused",
+)
 IDLE += ("query_shape", "key_shape", "value_shape", "renorm_clipping", "renorm_momentum")
 MODELS = ("Model", "Functional", "Sequential")
 # Ops between layers are looked up by name, so only those that do arithmetic may be named.
@@ -78,7 +86,9 @@ def layer(entry: dict[str, Any]) -> Any:
     made = getattr(keras.layers, kind, None)
     if kind == "Lambda" or not (inspect.isclass(made) and issubclass(made, keras.layers.Layer)):
         raise ValueError(f"the layer {config['name']} is a {kind}, which needs its author's code")
-    accepted = {name for base in made.__mro__[:-1] for name in inspect.signature(base.__init__).parameters}
+    accepted = {
+        name for base in made.__mro__[:-1] for name in inspect.signature(vars(base).get("__init__", object)).parameters
+    }
     arguments: dict[str, Any] = {"reset_after": False} if kind == "GRU" else {}  # the default before it was saved
     for name, value in config.items():
         if name.endswith(IDLE) or (name in NEUTRAL and value == NEUTRAL[name]):

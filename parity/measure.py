@@ -60,7 +60,7 @@ def measure(actual: Sequence[Tensor], expected: Sequence[Tensor], rounding: floa
     worst, worst_error = (int(np.argmax(sizes > 0)), 0), 0.0
     with np.errstate(all="ignore"):
         for start in range(0, sizes.max(), CHUNK):
-            for at in np.flatnonzero(sizes > start):
+            for at in np.flatnonzero(sizes > start).tolist():
                 got, wanted = part(actual[at], start, start + CHUNK), part(expected[at], start, start + CHUNK)
                 a, e = reals(got), reals(wanted)
                 if exact:  # Floats would merge large integers, and unsigned subtraction would wrap.

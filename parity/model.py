@@ -43,6 +43,11 @@ class Model:
         return graph.cut(replace(self.graph, definition=self.freeze()), self.inputs)
 
 
+def refuse_unsafe(ops: set[str]) -> None:
+    if unsafe := ", ".join(sorted(ops & UNSAFE_OPS)):
+        raise Error(f"The model would write files or run Python ({unsafe}); export it without that.")
+
+
 def spec_of(name: str, tensor: Any) -> Spec:
     dtype = tf.as_dtype(tensor.dtype)
     shape = tf.TensorShape(tensor.shape)
@@ -127,6 +132,8 @@ def from_saved_model(folder: Path, config: Config) -> Model:
     graphs = parse(file, saved_model_pb2.SavedModel()).meta_graphs
     if not graphs:
         raise Error(f"{file} holds no graph; export the model again.")
+    bodies = [[one.graph_def.node, *(f.node_def for f in one.graph_def.library.function)] for one in graphs]
+    refuse_unsafe({node.op for body in bodies for nodes in body for node in nodes} & {"WriteFile"})  # Loading runs ops.
     tags = list(min(graphs, key=lambda one: list(one.meta_info_def.tags) != ["serve"]).meta_info_def.tags)
     session = v1.Session(graph=tf.Graph())
     with session.graph.as_default():  # This loader takes every SavedModel; tf.saved_model.load trips on old optimisers.
@@ -212,7 +219,10 @@ def probed(model: Model, config: Config) -> list[Spec]:
     indices = [
         at
         for at, (spec, source, span) in enumerate(zip(specs, given, inputs.spans(specs, config), strict=True))
-        if not (source or span) and spec.dtype.kind in "iu" and looks_up and not generate.is_picture(spec)
+        if not (source or span)
+        and looks_up
+        and not generate.is_picture(spec)
+        and (spec.dtype.kind in "iu" or graph.cast_to_integer(model.graph, model.graph.feeds[at]))
     ]
     if not (model.open_rank or indices):
         return specs
@@ -234,8 +244,7 @@ def load(config: Config) -> Model:
         model = open_model(path, config)
     except (tf.errors.OpError, ValueError, TypeError, KeyError, IndexError, RuntimeError, OSError) as problem:
         raise Error(f"TensorFlow cannot load {path}: {gist(problem)}; check the file and the node names.") from problem
-    if unsafe := graph.op_types(model.graph) & UNSAFE_OPS:
-        raise Error(f"The model would write files or run Python ({', '.join(sorted(unsafe))}); export it without that.")
+    refuse_unsafe(graph.op_types(model.graph))
     specs = probed(model, config)
     if specs is not model.inputs and graph.keeps_state(model.graph):
         model = open_model(path, config)  # Probing moved its state on.

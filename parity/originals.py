@@ -96,7 +96,7 @@ def compare(flags: Namespace, year: int, shape: tuple[int, ...], out_shape: tupl
     expected = series[0].transpose(0, 3, 1, 2) if year == 2017 and series[0].ndim == 4 else series[0]
     if expected.shape != out_shape:
         raise Error(
-            f"--output_shape is {inputs.show(out_shape)}, but TensorFlow's is {inputs.show(expected.shape)}; correct it."
+            f"--output_shape is {inputs.show(out_shape)}, not the model's {inputs.show(expected.shape)}; correct it."
         )
     if expected.dtype.kind in "biu" and np.array_equal(actual, np.rint(actual)):  # MACE writes everything as float32.
         actual, expected = actual.astype(np.int64), expected.astype(np.int64)

@@ -19,7 +19,10 @@ def steady_gain(metrics: Metrics, limit: float) -> str:
     """Rounding errs both ways. Being too large or too small in every sample is a wrong scale."""
     off = metrics.gain - 1
     typical, overall = float(np.median(off)), np.average(off, weights=metrics.rms**2 + 1e-300)
-    if min(abs(typical), abs(overall)) > limit and np.mean(off * typical > 0) > 0.85:
+    # Probabilities that are merely flatter still add up to 1, whereas a factor moves the mean as well.
+    mean = pooled(np.sqrt(np.maximum(metrics.rms**2 - metrics.flat_error**2, 0)))
+    moved = pooled(metrics.mean_error) >= abs(typical) * mean / 2
+    if min(abs(typical), abs(overall)) > limit and np.mean(off * typical > 0) > 0.85 and moved:
         return f"is steadily {1 + typical:.3g} times the reference; check its scale and quantisation parameters."
     return ""
 
@@ -84,7 +87,7 @@ def is_classifier(expected: Sequence[Tensor]) -> bool:
 
 
 def top1(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> tuple[int, int, float]:
-    """Rows whose best class agrees, all rows, and the widest lead, as a share of the largest score, that was overturned."""
+    """Rows whose best class agrees, all rows, and the widest overturned lead as a share of the largest score."""
     agree, rows, lead = 0, 0, 0.0
     for got, wanted in zip(actual, expected, strict=True):
         a, e = (whole(tensor).reshape(-1, tensor.shape[-1]) for tensor in (got, wanted))

@@ -65,6 +65,33 @@ def differ(one: Array, other: Array) -> bool:
     return not np.allclose(one, other, rtol=0, atol=1e-5 * float(np.nanmax(abs(one), initial=0)), equal_nan=True)
 
 
+def liveliest(model: Any, plan: inputs.Plan) -> list[int]:
+    """Which samples to judge: the real ones, and out of a larger draw those that move the outputs furthest apart."""
+    drawn = inputs.affordable(model.inputs, 2**21, plan.count, 64)
+    if drawn == plan.count or len(plan.real) == plan.count:
+        return list(range(plan.count))
+    glimpses = [
+        [
+            result.reshape(-1)[:: result.size // 4096 + 1].real.astype(float)
+            for result in compute(model, plan.sample(at))
+        ]
+        for at in range(drawn)
+    ]
+    if (
+        len({tuple(map(len, row)) for row in glimpses}) > 1
+        or not np.isfinite([np.hstack(row) for row in glimpses]).all()
+    ):
+        return list(range(plan.count))
+    centred = (np.array(output) - np.mean(output, 0) for output in zip(*glimpses, strict=True))
+    points = np.hstack([output / (np.linalg.norm(output) or 1) for output in centred])  # Each output counts alike.
+    chosen = list(range(max(1, len(plan.real))))
+    while len(chosen) < plan.count:
+        distance = np.min([np.linalg.norm(points - points[at], axis=1) for at in chosen], 0)
+        distance[chosen] = -1
+        chosen.append(int(distance.argmax()))
+    return sorted(chosen)
+
+
 def doubts(model: Any, plan: inputs.Plan, folder: Path) -> dict[str, list[str]]:
     """Which outputs are random, and which stand still because no input that varies leads to them."""
     from parity import graph
@@ -95,9 +122,10 @@ def write(config: Config, folder: Path) -> None:
     loaded = model.load(config)
     plan, stateful = inputs.judged(loaded.inputs, config), graph.keeps_state(loaded.graph)
     notes = [plan.note] * bool(plan.note)
-    notes += [f"{name} declares no shape and was fed a scalar" for name in loaded.open_rank]
+    notes += [f"{name} declares no shape and was fed a scalar" for name in loaded.open_rank if not config.input_data]
     notes += ["the model is stateful in TensorFlow too, so the samples are compared as one sequence"] * stateful
-    save_inputs(folder / "inputs", loaded.inputs, plan, plan.count, outputs=loaded.outputs, aliases=loaded.aliases)
+    samples = iter(plan) if stateful else map(plan.sample, liveliest(loaded, plan))
+    save_inputs(folder / "inputs", loaded.inputs, samples, plan.count, outputs=loaded.outputs, aliases=loaded.aliases)
     started = time.monotonic()
     for at, values in enumerate(tensors.samples(folder / "inputs")):
         results = compute(loaded, values)

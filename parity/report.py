@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,7 +48,11 @@ class Ending:
     def begin(self, file: Path | None, precious: Sequence[Path | None]) -> None:
         if file and file.is_dir():
             raise Error(f"The report cannot go to {file}, which is a folder; name a file.")
-        if file and file.is_file() and any(other and other.exists() and file.samefile(other) for other in precious):
+        if (
+            file
+            and file.is_file()
+            and any(other and os.path.exists(other) and file.samefile(other) for other in precious)
+        ):
             raise Error(f"The report would overwrite {file}, which this run reads; name another file.")
         self.file = file
         write(
@@ -57,7 +62,7 @@ class Ending:
 
 @contextlib.contextmanager
 def errors(first: Path | None = None) -> Iterator[Ending]:
-    """Turns any problem into one message and an `error` report. Of steps side by side, the one to make `first` speaks."""
+    """Turns any problem into one message and an `error` report. Of parallel steps, whichever makes `first` speaks."""
     ending = Ending()
     try:
         yield ending

@@ -63,7 +63,7 @@ def judge(flags: Namespace) -> int:
     if flags.expected is None:
         if len(actual) > 1:
             raise Error(f"--out_values is one sample's values, but {flags.actual} holds {len(actual)}; name one file.")
-        result = outputs.judge_inline(name, read(*actual.values(), dtype, None), flags.out_values, criterion)
+        result = outputs.judge_inline(name, read(min(actual.values()), dtype, None), flags.out_values, criterion)
     else:
         expected = files(flags.expected)
         if alone := sorted(actual.keys() ^ expected.keys()):
@@ -72,7 +72,7 @@ def judge(flags: Namespace) -> int:
         pairs = [read_pair(actual[stem], expected[stem], dtype) for stem in expected]
         result = verdict.judge(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], criterion)
         notes = ["--expected and --actual are the same file"] * flags.actual.samefile(flags.expected)
-    facts = {
+    facts: dict[str, Any] = {
         "precision": criterion.precision,
         "samples": len(actual),
         "versions": {"numpy": cache.versions().get("numpy")},

@@ -10,16 +10,19 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from parity import HOME, Reported, process, report
+from parity import HOME, Error, Reported, process, report
 
 
-def parser(text: str | None) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(
-        description=text,
-        epilog="Exit status: 0 pass, 1 fail, 2 error, 3 inconclusive. `make help` lists the config's keys.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+class Parser(argparse.ArgumentParser):
+    """Bad flags are an Error like any other, so that they reach the report."""
+
+    def __init__(self, text: str | None = None, add_help: bool = True) -> None:
+        status = "Exit status: 0 pass, 1 fail, 2 error, 3 inconclusive. `make help` lists the config's keys."
+        raw = argparse.RawDescriptionHelpFormatter
+        super().__init__(description=text, epilog=status, formatter_class=raw, allow_abbrev=False, add_help=add_help)
+
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message[0].upper()}{message[1:]}; --help shows the ways to call {self.prog}.")
 
 
 def main(step: Callable[[], int], needs: str = "tensorflow") -> NoReturn:

@@ -29,7 +29,11 @@ def number(cell: str, exact: bool) -> float:
 def is_heading(line: str) -> bool:
     """A title or a row of column names: it starts with a word, where data start with a number."""
     first = re.split(r"[\s,;]+", line.strip("\"' \t,;"))[0]
-    return first[:1].isalpha() and not re.fullmatch(r"(?i)nan|inf(inity)?|true|false", first) and not is_labelled(line)
+    return (
+        first[:1].isalpha()
+        and not re.fullmatch(r"(?i)nan|inf(inity)?|true|false|n/?a|null|none", first)
+        and not is_labelled(line)
+    )
 
 
 def is_labelled(line: str) -> bool:
@@ -53,10 +57,8 @@ def cells(line: str, separator: str) -> list[str]:
 def parse(text: str, dtype: np.dtype[Any], origin: object, size: int | None = None) -> Array:
     """The numbers in reading order. `size`, how many are expected, settles whether `1,5` is one number or two."""
     text = re.sub(r"[\[\]]", " ", text.replace("\u2212", "-").replace("\x1a", ""))
-    lines = [
-        (at, line.strip(" ")) for at, line in enumerate(re.sub(r"(?m)(^|\s)#(?![A-Z]).*", r"\1", text).split("\n"), 1)
-    ]
-    lines = [(at, line) for at, line in lines if line.strip(' \t,;"\xa0') and not line.startswith("#")]
+    text = re.sub(r"(?m)(^|\s)#(?!N/A|DIV/0!|[A-Z]+[!?]).*", r"\1", text)  # remarks, but not a spreadsheet's errors
+    lines = [(at, line.strip(" ")) for at, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"\xa0')]
     first = next((row for row, (_, line) in enumerate(lines) if not is_heading(line)), len(lines))
     lines = lines[first:]
     body = "\n".join(line for _, line in lines)
@@ -72,7 +74,8 @@ def parse(text: str, dtype: np.dtype[Any], origin: object, size: int | None = No
     for at, row in rows:
         for cell in row:
             if "," in cell and (grouped or "." in body or not re.fullmatch(DECIMAL_COMMA, cell)):
-                raise Error(f"{origin}, line {at}: the comma in `{cell}` may group thousands; write plain numbers.")
+                doubt = f"by `{cell}`, this file's commas or points may group thousands"
+                raise Error(f"{origin}, line {at}: going {doubt}; write plain numbers with decimal points.")
             try:
                 values.append(number(cell.replace(",", "."), dtype.kind in "iu"))
             except ValueError:

@@ -23,14 +23,17 @@ class Precision:
     step: float  # the finest difference that it shows, as a share of the output's extent
     noise: float  # what a sound conversion's rounding commonly adds up to, likewise
     own_rounding: float  # what storing an element may change, as a share of that element
+    peak: float = 1  # the weight of the largest error, which varies more from draw to draw than the RMS
+    doubt: float = 0  # up to this error over spread, sound conversions and faults are both seen
 
 
 PRECISIONS = {
     "fp32": Precision(1e-3, 0.999, 0.025, 2**-23, 2**-18, 2**-18),
     "fp16": Precision(0.05, 0.995, 0.025, 2**-11, 2**-9, 2**-10),
-    "int8": Precision(0.3, 0.98, 0.06, 2**-8, 2**-6, 2**-18),
+    "int8": Precision(0.3, 0.98, 0.06, 2**-8, 2**-6, 2**-18, peak=0.75, doubt=0.4),
 }
 MAX_LIMIT = 0.1
+SUM_ROUNDING = 10 * 2**-23  # of the largest value: a small element may be the difference of large ones
 LIVELIER = "give real INPUT_DATA or the right INPUT_RANGE, or judge an earlier tensor with TF_OUTPUT_NODE."
 
 
@@ -62,10 +65,12 @@ class Test:
             return ratio(metrics.max_error, metrics.magnitude)
         if self.rule != "auto":
             return float(metrics.max_error.max())
-        largest, rms = (
-            (metrics.magnitude.max(), pooled(metrics.rms)) if self.lone else (metrics.max_spread, metrics.rms_spread)
-        )
-        return max(ratio(metrics.max_error, largest), ratio(pooled(metrics.rms_error), rms))
+        if self.lone:
+            return max(
+                ratio(metrics.max_error, metrics.magnitude.max()), ratio(pooled(metrics.rms_error), pooled(metrics.rms))
+            )
+        largest = self.precision.peak * ratio(metrics.max_error, metrics.max_spread)
+        return max(largest, ratio(pooled(metrics.rms_error), metrics.rms_spread))
 
     def objection(self, metrics: Metrics) -> str:
         value = self.value(metrics)
@@ -80,7 +85,8 @@ class Test:
                 if abs(stretch - 1) <= math.sqrt(2 * abs(1 - self.limit))
                 else f"is {stretch:.3g} times the reference"
             )
-        if value <= self.limit or (self.rule == "abs" and metrics.beyond_rounding.max() <= self.limit):
+        rounding = np.maximum(self.limit, SUM_ROUNDING * metrics.magnitude * self.by_default)
+        if value <= self.limit or (self.rule == "abs" and (metrics.beyond_rounding <= rounding).all()):
             return ""
         if self.rule == "exact":
             return f"differs from the reference in {metrics.differing} of its whole-numbered elements, by up to {shown}"
@@ -168,6 +174,10 @@ def decide(
             objection = ""
         elif error <= 8 * noise and (still or (test.by_default and test.limit * metrics.max_spread < noise)):
             objection, still = "", True
+    if objection and test.rule == "auto" and test.by_default and test.value(metrics) <= test.precision.doubt:
+        if found := pattern(test, metrics, actual, expected, lead):
+            return "fail", found
+        return "inconclusive", f"{objection}, as both rounding and a fault can be; give more real INPUT_DATA."
     if objection:
         whole = "if that is acceptable, set RULE=abs and a TOLERANCE"
         return "fail", f"{objection}; {whole if test.rule == 'exact' else 'check the conversion and the engine'}."
@@ -176,8 +186,8 @@ def decide(
         return "inconclusive", f"{moves} in the reference, too little for this precision to show a fault; {LIVELIER}"
     if found := patterns.uninformed(metrics, test.lone, noise) * floats:
         return "fail" if test.by_default else "inconclusive", found
-    if found := test.by_default and pattern(test, metrics, actual, expected, lead):
-        return "fail", str(found)
+    if test.by_default and (found := pattern(test, metrics, actual, expected, lead)):
+        return "fail", found
     if wrong := not constant and accepts_wrong(test, expected):
         return (
             "inconclusive",
@@ -240,7 +250,11 @@ def judge(
     verdict, message = decide(test, metrics, actual, expected, criterion.constant, lead)
     if again is not None and not metrics.bad_actual and (changed := drift(again, first, metrics, test)):
         return result | {"verdict": "fail", "message": changed, "cause": "state"}
-    if verdict == "fail" and test.rule != "exact" and math.isfinite(result["value"]):
+    if (
+        (verdict == "fail" or (verdict != "pass" and test.objection(metrics)))
+        and test.rule != "exact"
+        and math.isfinite(result["value"])
+    ):
         looser = replace(test, limit=just_enough(result["value"], test.rule), by_default=False)
         passes = decide(looser, metrics, actual, expected, criterion.constant, lead)[0] == "pass"
         result["passing_tolerance"] = looser.limit if passes else None

@@ -23,6 +23,18 @@ SUPPORTS = {"local": ("fp32", "fp16", "int8")}
 FILE = "model.tflite"
 
 
+def fix_loop_batch(definition: Any, batch: int) -> None:
+    """A recurrent layer exported with an open batch keeps -1 in its loop's shape, which TensorFlow 2.22 refuses."""
+    import tensorflow as tf
+
+    shapes = {name for node in definition.node if node.op.startswith("TensorList") for name in node.input}
+    for node in definition.node:
+        if node.name in shapes and node.op == "Const":
+            sizes = tf.make_ndarray(node.attr["value"].tensor)
+            if sizes.ndim == 1 and sizes[:1].tolist() == [-1]:
+                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto([batch, *sizes[1:]], sizes.dtype))
+
+
 def convert(config: Config, folder: Path) -> dict[str, Any]:
     import tensorflow as tf
 
@@ -36,6 +48,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
             converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), [signature])
         else:
             frozen = source.frozen()
+            fix_loop_batch(frozen.definition, (*source.inputs[0].shape, 1)[0])
             loaded = graph.imported(frozen.definition)
             ends = ([loaded.get_tensor_by_name(graph.full(n)) for n in side] for side in (frozen.feeds, frozen.fetches))
             converter = tf.compat.v1.lite.TFLiteConverter(frozen.definition, *ends)
