@@ -34,7 +34,7 @@ $(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f 
 endef
 submake := $(MAKE)
 
-.PHONY: help validate reference convert run setup test bench clean
+.PHONY: help validate reference convert run package setup test bench clean
 .PHONY: step-reference step-convert step-run step-judge
 
 help: # List the targets and the config's keys.
@@ -62,6 +62,9 @@ convert: setup # Only convert, and print the converted file's path.
 
 run: setup # Run the engine without judging, and print the folder of its outputs.
 	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config) $(settings)
+
+package: setup # Bundle a model that passed, with these settings, as files and as a static library.
+	@$(python) $(home)/parity package make $(config) $(settings)
 
 setup: # Make .venv with the packages of the config's engine.
 	@$(install) for_config $(config) $(settings)

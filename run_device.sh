@@ -25,6 +25,7 @@ fail() {
 finish() {
   trap '' INT TERM HUP
   [ -z "$child" ] || { kill -KILL "$child" && wait "$child"; } 2>/dev/null
+  leave_device
   [ -z "$own" ] || parity run close "$run"
 }
 
@@ -32,7 +33,7 @@ finish() {
 limit() {
   local seconds=$1 what=$2 started=$SECONDS pause=0.01 status
   shift 2
-  "$@" </dev/null &
+  "$@" </dev/null 9>&- &
   child=$!
   while kill -0 "$child" 2>/dev/null; do
     if [ $((SECONDS - started)) -gt "$seconds" ]; then
@@ -53,24 +54,57 @@ limit() {
   return $status
 }
 
-# judge_status STATUS WHAT: stops unless the job ended well.
-judge_status() {
+ending() {
   case $1 in
-    0) ;;
-    124) fail "$2 did not finish in $TIMEOUT s; raise TIMEOUT if it is only slow. Log: $LOG" ;;
-    129 | 1[3-5]?) fail "$2 crashed (SIG$(kill -l "$1")); its command and output are in $LOG" ;;
-    *) fail "$2 failed (exit status $1); its command and output are in $LOG" ;;
+    129 | 1[3-5]?) echo "crashed (SIG$(kill -l "$1"))" ;;
+    *) echo "failed (exit status $1)" ;;
   esac
 }
 
 run_here() {
   local status
-  cat "$job/run.sh" >"$LOG"
+  cat "$job/run.sh" >>"$LOG"
   limit "$TIMEOUT" "Running $ENGINE" env PARITY_LOGGED=1 sh "$job/run.sh" >"$job/said" 2>>"$LOG"
   status=$?
+  [ $status != 124 ] || fail "The engine did not finish in $TIMEOUT s; raise TIMEOUT if it is only slow. Log: $LOG"
   [ $status != 2 ] || [ ! -s "$job/said" ] || fail "$(cat "$job/said") Log: $LOG"
-  judge_status $status "The engine"
+  [ $status = 0 ] || fail "The engine $(ending $status); its command and output are in $LOG"
+  [ -f "$job/out/tensors.json" ] || fail "The engine ended without writing its outputs; its command and output are in $LOG"
+  mv "$job/out" "$run/actual" || fail "The outputs could not be kept; check the room in BUILD_DIR."
 }
+
+in_workspace() { cd "$BAZEL_WORKSPACE" && exec bazel "$@"; }
+
+# Builds the user's own runner. Bazel's events will name the file, whatever the flags and the version.
+build_with_bazel() {
+  local flags
+  command -v bazel >/dev/null || fail "bazel is not on PATH; install it, or name a prebuilt RUNNER."
+  eval "flags=($BAZEL_FLAGS)" # job.py has quoted each word
+  set -- build ${flags[@]+"${flags[@]}"} "--build_event_json_file=$job/events" -- "$BAZEL_TARGET"
+  echo "\$ bazel $*" >>"$LOG"
+  limit "$BUILD_TIMEOUT" "Building with bazel" in_workspace "$@" >>"$LOG" 2>&1 ||
+    fail "bazel could not build $BAZEL_TARGET, or not in $BUILD_TIMEOUT s; its command and output are in $LOG"
+}
+
+run_on_device() {
+  choose_device
+  sweep
+  parity job provide "$run" || exit 2
+  # shellcheck source=/dev/null
+  . "$job/settings"
+  [ -z "$BAZEL_TARGET" ] || build_with_bazel
+  parity job stage "$run" || exit 2
+  if [ "$RUNTIME" != cpu ]; then
+    # The first pass tunes and compiles kernels. The one that is judged starts from those caches, as a product would.
+    device_pass tune
+    [ ! -d "$job/out/cache" ] || mv "$job/out/cache" "$job/files/cache"
+  fi
+  device_pass production
+  parity job collect "$run" || exit 2
+}
+
+# shellcheck source=parity/adb.sh
+. "$here/parity/adb.sh"
 
 judge=yes own='' child=''
 case ${1:-} in
@@ -102,9 +136,10 @@ job=$run/job
 parity job prepare "$run" || exit 2
 # shellcheck source=/dev/null
 . "$job/settings"
-run_here
-[ -f "$job/out/tensors.json" ] || fail "The engine ended without writing its outputs; its command and output are in $LOG"
-mv "$job/out" "$run/actual" || fail "The outputs could not be kept; check the room in BUILD_DIR."
+token=${run##*-}
+token=parity${token%.tmp}
+: >"$LOG"
+if [ "$RUNTIME" = local ]; then run_here; else run_on_device; fi
 
 if [ -n "$judge" ]; then
   "$PYTHON" "$here/validate.py" judge "$run"

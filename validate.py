@@ -11,7 +11,6 @@ validate.py --model_file ... --mace_out_file   as MACE's original validate.py
 from __future__ import annotations
 
 import argparse
-import shutil
 import statistics
 import sys
 from collections.abc import Callable
@@ -25,48 +24,48 @@ def reference(current: run.Run) -> Path:
     return current.cached("reference", cache.reference_name, "TensorFlow", process.parity("reference", "main"))
 
 
-def last_outputs(current: run.Run) -> Path:
-    """This run's outputs or, for `judge` alone, those of the last run of this very model, data and engine."""
-    if (current.folder / "reference").exists():
-        return current.folder / "actual"
-    (current.folder / "reference").write_text(cache.reference_name(current.config))
-    (current.folder / "converted").write_text(cache.conversion_name(current.config))
-    if not all(folder.is_dir() for folder in (current.reference, current.converted, current.kept)):
-        raise Error("This model has not been run with these settings; run run_device.sh or `make validate`.")
-    with cache.locked(current.kept.with_suffix(".log")):
-        return Path(shutil.copytree(current.kept / "actual", current.folder / "copy"))
+def provenance(current: run.Run, ran: dict[str, Any]) -> dict[str, Any]:
+    """What ran, on what and how fast."""
+    made, converted = (cache.read_json(folder / "about.json") for folder in (current.reference, current.converted))
+    model, times = current.converted / converted["file"], ran["times_ms"]
+    given = cache.read_json(current.reference / "inputs/tensors.json")
+    packages = {name: v for name, v in cache.versions().items() if name.startswith(("tensorflow", "keras", "numpy"))}
+    latency = times and {"median": statistics.median(times), "min": min(times), "max": max(times), "runs": len(times)}
+    return {
+        "engine": current.config.engine,
+        "runtime": current.config.runtime,
+        "precision": converted["precision"],
+        "samples": given["samples"] - 1,
+        "latency_ms": latency or None,
+        "settings": current.settings,
+        "hashes": {"model": made["model"], "converted": converted["sha256"], "inputs": given["sha256"]},
+        "versions": packages | {"python": sys.version.split()[0], "engine": ran["engine"]},
+        "device": ran.get("device"),
+        "files": {"reference": current.reference, "converted": model, "actual": current.kept / "actual"},
+        "notes": made["notes"] + converted["notes"] + ran["notes"],
+    }
+
+
+def judge_folder(current: run.Run, actual: Path) -> int:
+    from parity import job, outputs
+
+    config, facts = current.config, provenance(current, cache.read_json(actual / "tensors.json"))
+    judged, device = outputs.judge_run(config, facts["precision"], current.reference, actual), facts["device"]
+    if device and report.decisive(judged)["verdict"] == "fail":
+        facts["host_verdict"], facts["more"] = job.on_host(current)
+    name = config.model_tag or Path(str(config.tf_model_file_path or config.converted_model)).name
+    where = f"{config.runtime} of {device['model']} {device['serial']} ({device['abi']})" if device else "local"
+    title = f"{name} on {facts['versions']['engine']}, {facts['precision']}, {where}, {facts['samples']} samples"
+    return report.conclude([current.report, actual / "report.json"], judged, title=title, **facts)
 
 
 def judge(current: run.Run) -> int:
-    from parity import outputs, tensors
-
-    config, actual = current.config, last_outputs(current)
-    made, converted = (cache.read_json(folder / "about.json") for folder in (current.reference, current.converted))
-    given, ran = tensors.listing(current.reference / "inputs"), tensors.listing(actual)
-    judged = outputs.judge_run(config, converted["precision"], current.reference, actual)
-    times = ran["times_ms"]
-    facts: dict[str, Any] = {
-        "engine": config.engine,
-        "runtime": config.runtime,
-        "precision": converted["precision"],
-        "samples": given["samples"] - 1,
-        "latency_ms": {"median": statistics.median(times), "min": min(times), "max": max(times), "runs": len(times)},
-        "settings": current.settings,
-        "hashes": {"model": made["model"], "converted": converted["sha256"], "inputs": given["sha256"]},
-        "versions": {
-            name: v for name, v in cache.versions().items() if name.startswith(("tensorflow", "keras", "numpy"))
-        }
-        | {"python": sys.version.split()[0], "engine": ran["engine"]},
-        "device": ran.get("device"),
-        "files": {
-            "reference": current.reference,
-            "converted": current.converted / converted["file"],
-            "actual": current.kept / "actual",
-        },
-    }
-    name = config.model_tag or Path(str(config.tf_model_file_path or config.converted_model)).name
-    title = f"{name} on {ran['engine']}, {facts['precision']}, {config.runtime}, {facts['samples']} samples"
-    return report.conclude(current.report, judged, made["notes"] + converted["notes"] + ran["notes"], title, **facts)
+    """This run's outputs or, when called alone, those of the last run of this very model, data and engine."""
+    if (current.folder / "reference").exists():
+        return judge_folder(current, current.folder / "actual")
+    current.recall()
+    with cache.locked(current.log):
+        return judge_folder(current, current.kept / "actual")
 
 
 def one(key: str) -> Callable[[str], Any]:

@@ -14,7 +14,7 @@ import traceback
 
 sys.path[0] = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
-from parity import process  # noqa: E402
+from parity import Reported, process  # noqa: E402
 
 answer = os.dup(1)
 os.dup2(2, 1)
@@ -22,7 +22,7 @@ process.stop_on_signals()
 try:
     result, status = getattr(importlib.import_module(f"parity.{sys.argv[1]}"), sys.argv[2])(*sys.argv[3:]), 0
 except (Exception, KeyboardInterrupt, SystemExit) as problem:
-    result, status = process.explain(problem), 2
+    result, status = "" if isinstance(problem, Reported) else process.explain(problem), 2
     with contextlib.suppress(OSError):
         if os.environ.get("PARITY_LOGGED"):
             traceback.print_exc()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -25,17 +26,36 @@ def write_conversion(config: Config, folder: Path) -> None:
     cache.write_json(folder / "about.json", facts)
 
 
-def write_actual(config: Config, converted: Path, reference: Path, folder: Path) -> None:
+def finish(folder: Path, reference: Path, facts: dict[str, Any]) -> None:
     from parity import tensors
 
-    facts, listed = engine(config).run(config, converted, reference, folder), tensors.listing(reference / "inputs")
+    listed = tensors.listing(reference / "inputs")
     tensors.finish(folder, listed["outputs"], listed["samples"], **facts)
+
+
+def write_actual(config: Config, converted: Path, reference: Path, folder: Path) -> None:
+    finish(folder, reference, engine(config).run(config, converted, reference, folder))
 
 
 def convert(run_folder: str, folder: str) -> None:
     write_conversion(run.load(run_folder).config, Path(folder))
 
 
-def run_here(run_folder: str) -> None:
+def run_here(run_folder: str, folder: str) -> None:
     current = run.load(run_folder)
-    write_actual(current.config, current.converted, current.reference, current.folder / "job/out")
+    write_actual(current.config, current.converted, current.reference, Path(folder))
+
+
+def stage(run_folder: str, runner: str) -> None:
+    current = run.load(run_folder)
+    job, config = current.folder / "job", current.config
+    script, notes = engine(config).stage(config, current.converted, current.reference, job / "files", Path(runner))
+    (job / "files/engine.sh").write_bytes(os.fsencode(script))
+    cache.write_json(job / "facts.json", cache.read_json(job / "facts.json") | {"notes": notes})
+
+
+def collect(run_folder: str, runner: str) -> None:
+    current = run.load(run_folder)
+    job, config = current.folder / "job", current.config
+    facts = engine(config).collect(config, current.converted, current.reference, job, Path(runner), job / "actual")
+    finish(job / "actual", current.reference, facts | cache.read_json(job / "facts.json"))

@@ -72,7 +72,7 @@ def name(kind: str, *deciding: object) -> str:
     def plain(value: Any) -> object:
         if isinstance(value, Source):
             return [value.name, value.literal, [(file.name, sha256(file)) for file in value.files]]
-        return sha256(value)
+        return sha256(value) if value.is_file() else str(value)
 
     code = sha256(*sorted((HOME / "parity").rglob("*.py")))
     text = json.dumps([code, sorted(versions().items()), deciding], default=plain)
@@ -140,7 +140,9 @@ def ensure(parent: Path, named: Callable[[], str], make: Callable[[Path, Path], 
 def clean(parent: Path) -> None:
     """Removes only what Parity made: BUILD_DIR may be shared with the user's own build."""
     for entry in parent.glob("*"):
-        if re.fullmatch(r"(reference|converted|run)-[0-9a-f]{16}(\.log|\.tmp)?", entry.name):
+        if re.fullmatch(
+            r"(reference|converted|run|runner|library)-[0-9a-f]{16}(\.log|\.tmp)?|leftover-\d+-parity\w+", entry.name
+        ):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
     with contextlib.suppress(OSError):
         parent.rmdir()

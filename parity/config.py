@@ -16,6 +16,7 @@ from parity.keys import KEYS, Config, parse
 # Each key that was set: its text, and the folders that a relative path in it may start from.
 Given = dict[str, tuple[str, list[str]]]
 
+HONOURED = ("ANDROID_SERIAL", "ANDROID_NDK_HOME")  # Android's own tools read these from the environment.
 MAX_BYTES = 2**22
 REMEDY = 'write KEY=value with no space around =, and KEY="two words" for a value with spaces or symbols'
 # With the keys unexported and `set -a` on, a key is exported afterwards only if the file assigned it. So the file can
@@ -103,7 +104,7 @@ def read(file: str, assignments: list[str], given: Given) -> None:
         if not re.match(r"[A-Za-z_]\w*=", assignment):
             raise Error(f"`{assignment}` is not a setting; after the config, write KEY=value.")
     overrides = dict(assignment.split("=", 1) for assignment in assignments)
-    values: dict[str, str] = {}
+    values = {name: os.environ.get(name, "") for name in HONOURED}
     try:
         source(Path(folder, os.path.basename(file)), overrides, values)
     except Error:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -15,6 +17,7 @@ from parity import HOME, Error
 MAX_ELEMENTS = 2**29
 MAX_SAMPLES = 100_000
 PRECISIONS = ("fp32", "fp16", "int8")
+ABIS = ("arm64-v8a", "armeabi-v7a", "x86_64", "x86")
 RULES = ("auto", "abs", "max", "cosine")
 ENGINES = sorted(file.stem for file in (HOME / "parity" / "engines").glob("[a-z]*.py"))
 
@@ -97,6 +100,25 @@ def shape(value: str, _: list[str]) -> tuple[int | None, ...]:
     return sizes
 
 
+def words(value: str, _: list[str]) -> list[str]:
+    try:
+        return shlex.split(value)
+    except ValueError:
+        raise ValueError("words as for a shell, with every quote closed") from None
+
+
+def digest(value: str, _: list[str]) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", value.lower()):
+        raise ValueError("64 hexadecimal digits")
+    return value.lower()
+
+
+def device_path(value: str, _: list[str]) -> str:
+    if not re.fullmatch("(/[^/\n]+){2,}/?", value):
+        raise ValueError("an absolute path at least two folders deep")
+    return value.rstrip("/")
+
+
 def each(parse: Parser) -> Parser:
     """One value per tensor, separated by colons. An empty one is None."""
     return lambda value, bases: [parse(part.strip(), bases) if part.strip() else None for part in value.split(":")]
@@ -112,8 +134,6 @@ class Source:
 
 
 def source(value: str, bases: list[str]) -> Source:
-    import glob
-
     name = ""
     if "=" in value and not any(glob.glob(os.path.join(glob.escape(base), value)) for base in bases):
         name, value = (part.strip() for part in value.split("=", 1))
@@ -172,10 +192,28 @@ class Config:
     any_order: list[str] | None = key(names, "", "Outputs whose rows (detections) may come in any order")
     out_values: str | None = key(text, "", "Expected values that stand in for TensorFlow")
 
-    android_abi: str | None = key(choice("arm64-v8a", "armeabi-v7a", "x86_64", "x86"), "", "The device's ABI")
-    tuning_or_not: str = key(text, "1", "0 skips tuning on a device")
-    limit_opencl_kernel_time: int = key(whole(0, 1), "0", "1 splits long GPU kernels")
+    android_serial: str | None = key(text, "", "Which device; adb's own variable is honoured too")
+    android_abi: str | None = key(choice(*ABIS), "", "The runner's ABI; else the device's first")
+    device_dir: str = key(device_path, "/data/local/tmp/parity", "Parity's folder on the device")
+    tuning_or_not: str = key(text, "1", "0 compiles an accelerator's kernels without tuning them")
+    limit_opencl_kernel_time: int = key(whole(0, 1), "0", "1 splits long GPU work")
     dsp_mode: int = key(whole(0, 2**31 - 1), "0", "The DSP's graph mode")
+    runner: Path | None = key(path, "", "A prebuilt runner, such as benchmark_model")
+    runner_files: list[Path | None] | None = key(each(path), "", "Libraries to put beside the runner")
+    runner_command: str | None = key(text, "", "How to call a runner that Parity does not know")
+    runner_proof: str | None = key(text, "", "Text that it prints only when it ran on the accelerator")
+    bazel_workspace: Path | None = key(path, "", "Where to build your own runner")
+    bazel_target: str | None = key(text, "", "Its target")
+    bazel_flags: list[str] | None = key(words, "", "Flags for bazel build; {abi} and {library} are filled in")
+    library_url: str | None = key(text, "", "A prebuilt library archive; {abi}, {version} and {runtime} are filled in")
+    library_version: str | None = key(text, "", "Its version")
+    library_sha256: str | None = key(digest, "", "Its SHA-256")
+    android_ndk_home: Path | None = key(path, "", "The NDK; the variable of this name is honoured too")
+    cross_compile: str | None = key(program, "", "Prefix of a board's gcc, g++ and ar, such as aarch64-linux-gnu-")
+
+    package_dir: Path | None = key(new_path, "", "Where `make package` writes; package/MODEL_TAG in BUILD_DIR")
+    package_archives: list[Path | None] | None = key(each(path), "", "Static libraries to merge into the package's")
+    package_headers: list[Path | None] | None = key(each(path), "", "Headers, or folders of them, to add")
 
     timeout: float | None = key(amount, "", "Seconds that one step may take")
     build_dir: Path = key(new_path, "build", "Where work goes")

@@ -109,7 +109,9 @@ def compare(flags: Namespace, year: int, shape: tuple[int, ...], out_shape: tupl
             "verdict": "inconclusive",
             "message": "is the same for any input; check --input_node and --output_node.",
         }
-    return report.conclude(flags.report, [result], [], precision=criterion.precision, hashes={"model": about["model"]})
+    return report.conclude(
+        [flags.report], [result], [], precision=criterion.precision, hashes={"model": about["model"]}
+    )
 
 
 def main(flags: Namespace) -> int:

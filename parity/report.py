@@ -126,19 +126,31 @@ def details(outputs: list[dict[str, Any]]) -> Iterator[str]:
             yield f"tolerance that would have passed {output['name']}: {shown}"
 
 
-def conclude(file: Path | None, outputs: list[dict[str, Any]], notes: list[str], title: str = "", **facts: Any) -> int:
-    """The worst output decides. The report is written first, so that no verdict is shown that was not recorded."""
+def decisive(outputs: list[dict[str, Any]]) -> dict[str, Any]:
     if not outputs:
         raise Error("There is no output to judge; name one with TF_OUTPUT_NODE.")
-    decisive = min(outputs, key=lambda output: ["fail", "inconclusive", "pass"].index(output["verdict"]))
-    verdict, message = decisive["verdict"], f"{decisive['name']} {decisive['message']}"
+    return min(outputs, key=lambda output: ["fail", "inconclusive", "pass"].index(output["verdict"]))
+
+
+def conclude(
+    places: list[Path | None],
+    outputs: list[dict[str, Any]],
+    notes: list[str],
+    title: str = "",
+    more: str = "",
+    **facts: Any,
+) -> int:
+    """The worst output decides. Reports are written first, so that no verdict is shown that was not recorded."""
+    worst = decisive(outputs)
+    verdict, message = worst["verdict"], f"{worst['name']} {worst['message']} {more}".rstrip()
     if verdict == "pass" and len(outputs) > 1:
         message = f"All {len(outputs)} outputs match the reference."
     notes = list(dict.fromkeys(notes + [output["note"] for output in outputs if output.get("note")]))
-    write(file, verdict, message, outputs=outputs, cause=decisive.get("cause"), notes=notes, **facts)
+    for file in places:
+        write(file, verdict, message, outputs=outputs, cause=worst.get("cause"), notes=notes, **facts)
     lines = [title] * bool(title) + table(outputs) + list(details(outputs))
     if latency := facts.get("latency_ms"):
         lines.append("latency: {median:.3g} ms median, {min:.3g} to {max:.3g} over {runs} runs".format(**latency))
-    lines += [f"note: {note}" for note in notes] + [f"report: {file}"] * bool(file)
+    lines += [f"note: {note}" for note in notes] + [f"report: {places[0]}"] * bool(places[0])
     print(*map(printable, [*lines, f"{verdict.upper()} {message}"]), sep="\n")
     return STATUS[verdict]

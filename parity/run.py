@@ -15,13 +15,26 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from parity import Error, cache, config, engines, process, report
-from parity.keys import Config, parse
+from parity.keys import KEYS, Config, parse
 
 # Keys that change what the engine does, beyond the reference and the conversion.
-RUN_KEYS = ("runtime", "threads", "converted_inputs", "converted_outputs")
+RUN_KEYS = (
+    "RUNTIME",
+    "RUNNER",
+    "THREADS",
+    "CONVERTED_",
+    "ANDROID_SERIAL",
+    "ANDROID_ABI",
+    "TUNING_",
+    "LIMIT_",
+    "DSP_",
+    "BAZEL",
+    "LIBRARY",
+)
 
 
 @dataclass(frozen=True)
@@ -42,14 +55,25 @@ class Run:
     def converted(self) -> Path:
         return self.config.build_dir / (self.folder / "converted").read_text()
 
-    @property
+    @cached_property
     def kept(self) -> Path:
-        settings = [getattr(self.config, key) for key in RUN_KEYS]
+        settings = [getattr(self.config, key.lower()) for key in KEYS if key.startswith(RUN_KEYS)]
         return self.config.build_dir / cache.name("run", self.reference.name, self.converted.name, settings)
 
     @property
     def settings(self) -> dict[str, str]:
         return {name: value for name, (value, _) in self.given.items() if value}
+
+    @property
+    def log(self) -> Path:
+        return self.kept.with_suffix(".log")
+
+    def recall(self) -> None:
+        """Makes this run stand for the last one of this very model, data and engine."""
+        (self.folder / "reference").write_text(cache.reference_name(self.config))
+        (self.folder / "converted").write_text(cache.conversion_name(self.config))
+        if not all(folder.is_dir() for folder in (self.reference, self.converted, self.kept)):
+            raise Error("This model has not been run to the end with these settings; run `make validate` with them.")
 
     def announce(self, result: Path, target: str) -> None:
         """A step that was run alone prints where its result is; in a chain it keeps quiet."""
@@ -88,6 +112,27 @@ def check(settings: Config) -> None:
         raise Error(f"There is no file at {settings.converted_model}; correct CONVERTED_MODEL.")
     if settings.engine_python and not shutil.which(settings.engine_python):
         raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
+    if settings.runtime != "local":
+        check_runner(settings)
+
+
+def check_runner(settings: Config) -> None:
+    for file in filter(None, [settings.runner, *(settings.runner_files or [])]):
+        if not file.is_file():
+            raise Error(f"There is no file at {file}; correct RUNNER or RUNNER_FILES.")
+    if settings.runner and settings.bazel_target:
+        raise Error("RUNNER and BAZEL_TARGET both name a runner; set one of them.")
+    if (settings.bazel_target or settings.bazel_workspace) and not (
+        settings.bazel_target and settings.bazel_workspace and settings.bazel_workspace.is_dir()
+    ):
+        raise Error("To build with bazel, set BAZEL_WORKSPACE to its folder and BAZEL_TARGET to the runner.")
+    if settings.library_url and not settings.library_sha256:
+        raise Error("LIBRARY_URL is fetched only if it can be checked; set LIBRARY_SHA256.")
+    if settings.runtime == "dsp" and not (settings.runner or settings.bazel_target or settings.runner_command):
+        raise Error("Parity's own runner has no DSP path; set RUNNER to benchmark_model or to your own.")
+    if settings.runner_command and settings.runtime != "cpu" and not settings.runner_proof:
+        doubt = f"RUNNER_COMMAND could fall back from the {settings.runtime} to the CPU unnoticed"
+        raise Error(f"{doubt}; set RUNNER_PROOF to text that it prints only when it did not.")
 
 
 def start(file: str, *assignments: str) -> Path:

@@ -78,4 +78,4 @@ def judge(flags: Namespace) -> int:
         "versions": {"numpy": cache.versions().get("numpy")},
     }
     settings = {key: value for key, value in vars(flags).items() if value not in (None, [])}
-    return report.conclude(flags.report, [result], notes, settings=settings, **facts)
+    return report.conclude([flags.report], [result], notes, settings=settings, **facts)

@@ -13,13 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, binding, cache, inputs, tensors
+from parity import Error, binding, cache, inputs, raw_runners, tensors
 from parity.keys import Config
 from parity.process import gist
 from parity.tensors import Array, Spec
 
 PACKAGES = ["ai-edge-litert==2.4.1"]
-SUPPORTS = {"local": ("fp32", "fp16", "int8")}
+SUPPORTS = {
+    "local": ("fp32", "fp16", "int8"),
+    "cpu": ("fp32", "fp16", "int8"),
+    "gpu": ("fp32", "fp16", "int8"),
+    "dsp": ("int8",),
+}
+OWN_RUNNER = {
+    "source": "runner/runner.c",
+    "libraries": {"cpu": ["libLiteRt.so"], "gpu": ["libLiteRt.so", "libLiteRtWebGpuAccelerator.so"]},
+}
 FILE = "model.tflite"
 
 
@@ -116,14 +125,15 @@ def adopt(config: Config, folder: Path) -> dict[str, Any]:
 class Port:
     """An input or output of the converted model."""
 
-    names: list[str]
+    names: list[str]  # its keys in the signature, then its tensor's name
     index: int
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]
     scale: float
     zero: int
 
-    def encode(self, values: Array, name: str, notes: set[str]) -> Array:
+    def encode(self, values: Array, notes: set[str]) -> Array:
+        name = self.names[0]
         if values.dtype == self.dtype:
             return values
         if not (self.scale and values.dtype.kind == "f"):
@@ -166,39 +176,37 @@ def describe(config: Config) -> tuple[list[Spec], list[str]]:
 
 
 def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tuple[list[Port], list[Port]]:
-    """The ports in the order of the reference's tensors."""
+    """The ports in the order of the reference's tensors. Open sizes are set to the reference's."""
     ins, outs = ports(loaded)
     listed = tensors.listing(reference / "inputs")
     if len(ins) != len(listed["tensors"]):
         raise Error(f"The converted model has {len(ins)} inputs, not {len(listed['tensors'])}; check TF_INPUT_NODE.")
-    if cache.read_json(converted / "about.json")["in_order"]:
-        return ins, outs
 
     def side(names: list[str], offered: list[Port], told: list[str] | None, key: str) -> list[Port]:
         wanted = {name: listed["aliases"].get(name, []) for name in names}
         return [offered[at] for at in binding.bind(wanted, [port.names for port in offered], told, key)]
 
-    return (
-        side([tensor["name"] for tensor in listed["tensors"]], ins, config.converted_inputs, "CONVERTED_INPUTS"),
-        side(listed["outputs"], outs, config.converted_outputs, "CONVERTED_OUTPUTS"),
-    )
-
-
-def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
-    loaded, listed = interpreter(converted / FILE, config.threads), tensors.listing(reference / "inputs")
-    ins, outs = bound(loaded, config, converted, reference)
+    if not cache.read_json(converted / "about.json")["in_order"]:
+        ins = side([tensor["name"] for tensor in listed["tensors"]], ins, config.converted_inputs, "CONVERTED_INPUTS")
+        outs = side(listed["outputs"], outs, config.converted_outputs, "CONVERTED_OUTPUTS")
     for port, tensor in zip(ins, listed["tensors"], strict=True):
         if not inputs.fits(tensor["shape"], port.shape):
             shapes = f"{inputs.show(port.shape)} for {tensor['name']}, not {inputs.show(tensor['shape'])}"
             raise Error(f"The converted model takes {shapes}; check INPUT_SHAPE, or convert it again.")
         if None in port.shape:
             loaded.resize_tensor_input(port.index, tensor["shape"])
+    return ins, outs
+
+
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
+    loaded = interpreter(converted / FILE, config.threads)
+    ins, outs = bound(loaded, config, converted, reference)
     wanted, times, notes = tensors.output_dtypes(reference), [], set[str]()
     try:
         loaded.allocate_tensors()
         for at, values in enumerate(tensors.samples(reference / "inputs")):
-            for port, value, tensor in zip(ins, values, listed["tensors"], strict=True):
-                loaded.set_tensor(port.index, port.encode(value, tensor["name"], notes))
+            for port, value in zip(ins, values, strict=True):
+                loaded.set_tensor(port.index, port.encode(value, notes))
             started = time.perf_counter()
             loaded.invoke()
             times.append(1000 * (time.perf_counter() - started))
@@ -213,3 +221,53 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[
     package = "ai_edge_litert" if type(loaded).__module__.startswith("ai_edge") else "tensorflow"
     version = f"{package} {importlib.import_module(package).__version__}"
     return {"times_ms": times[1:], "notes": sorted(notes), "engine": version}  # The first run is the warm-up.
+
+
+def slots(loaded: Any) -> Iterator[list[raw_runners.Slot]]:
+    """The inputs, then the outputs, in the model's own order."""
+    ins, outs = ports(loaded)
+    if any(None in port.shape for port in ins):
+        loaded.allocate_tensors()  # which works out the outputs' shapes
+    for side, details in (ins, loaded.get_input_details()), (outs, loaded.get_output_details()):
+        yield [
+            raw_runners.Slot(
+                detail["name"],
+                port.names[0] * (len(port.names) > 1),
+                tuple(detail["shape"]),
+                port.dtype,
+                None in port.shape,
+            )
+            for port, detail in zip(side, details, strict=True)
+        ]
+
+
+def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
+    loaded, kind, notes = interpreter(converted / FILE), raw_runners.kind_of(runner, config), set[str]()
+    ins, _ = bound(loaded, config, converted, reference)
+    if kind != "own" and cache.read_json(reference / "about.json")["stateful"]:
+        raise Error(
+            "This runner starts afresh for each sample, so it cannot follow a stateful model; use Parity's own."
+        )
+    order = [detail["index"] for detail in loaded.get_input_details()]
+    (files / "in").mkdir()
+    for at, values in enumerate(tensors.samples(reference / "inputs")):
+        for port, value in zip(ins, values, strict=True):
+            (files / f"in/{at}_{order.index(port.index)}.raw").write_bytes(port.encode(value, notes).tobytes())
+    precision = cache.read_json(converted / "about.json")["precision"]
+    return raw_runners.SCRIPTS[kind](config, FILE, precision, *slots(loaded)), sorted(notes)
+
+
+def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> dict[str, Any]:
+    loaded, kind = interpreter(converted / FILE), raw_runners.kind_of(runner, config)
+    _, outs = bound(loaded, config, converted, reference)
+    _, out_slots = slots(loaded)
+    printed, count = (job / "printed").read_text(errors="replace"), tensors.listing(reference / "inputs")["samples"]
+    raw_runners.check_runtime(kind, printed, config, count)
+    order, wanted = [detail["index"] for detail in loaded.get_output_details()], tensors.output_dtypes(reference)
+    for at in range(count):
+        arrays = raw_runners.read_outputs(job / "out", at, out_slots)
+        tensors.save_sample(
+            folder, at, [p.decode(arrays[order.index(p.index)], w) for p, w in zip(outs, wanted, strict=True)]
+        )
+    through = runner.name if runner.is_file() else "RUNNER_COMMAND"
+    return {"times_ms": raw_runners.times_ms(printed), "engine": f"litert ({through})"}

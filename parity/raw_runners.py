@@ -1,0 +1,127 @@
+"""Command lines for device programs that read and write raw tensors, and what their words prove.
+
+The script that these return runs in the pass's folder with $SAMPLES and $TUNING set. It reads in/SAMPLE_INPUT.raw and
+writes out/SAMPLE_OUTPUT.raw, in the converted model's own order, or all of a sample's outputs as out/SAMPLE.raw.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity import Error, toolchain
+from parity.keys import Config
+from parity.tensors import Array
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor of the converted model, as a runner sees it."""
+
+    name: str
+    key: str  # in the signature, if there is one
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    resized: bool = False
+
+    @property
+    def sizes(self) -> str:
+        return ",".join(map(str, self.shape or [1]))
+
+
+def kind_of(runner: Path, config: Config) -> str:
+    if config.runner_command:
+        return "command"
+    stock = "benchmark_model" in runner.name or b"input_layer_value_files" in runner.read_bytes()
+    return "benchmark_model" if stock else "own"
+
+
+def each_sample(command: str) -> str:
+    return f'i=0\nwhile [ $i -lt "$SAMPLES" ]; do\n(\n{command}\n) || exit\necho\ni=$((i + 1))\ndone\n'
+
+
+def own(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
+    words = ["--model", model, "--runtime", config.runtime, "--precision", precision, "--threads", str(config.threads)]
+    words += ["--cache", "cache", "--split", str(config.limit_opencl_kernel_time)]
+    words += [word for slot in ins for word in ("--input", slot.key, slot.sizes * slot.resized)]
+    words += [word for slot in outs for word in ("--output", slot.key)]
+    return f'./runner --samples "$SAMPLES" {shlex.join(words)}\n'
+
+
+def benchmark_model(config: Config, model: str, precision: str, ins: Sequence[Slot], _: Sequence[Slot]) -> str:
+    # It binds by position and only warns of a wrong name, so one that its flags cannot carry is replaced.
+    names = [
+        slot.name if re.fullmatch(r"[\w/.-]+(:\d+)?", slot.name, re.A) else f"input{at}" for at, slot in enumerate(ins)
+    ]
+    values = ",".join(f"{name.replace(':', '::')}:in/${{i}}_{at}.raw" for at, name in enumerate(names))
+    flags = f"--graph={model} --input_layer={','.join(names)} --input_layer_shape={':'.join(s.sizes for s in ins)}"
+    flags += f" --input_layer_value_files={values} --output_filepath=out/$i.raw --num_threads={config.threads}"
+    flags += " --warmup_runs=1 --warmup_min_secs=0 --num_runs=1 --min_secs=0"
+    if config.runtime == "gpu":
+        flags += f" --use_gpu=true --gpu_precision_loss_allowed={str(precision != 'fp32').lower()}"
+        flags += f" --gpu_inference_for_sustained_speed={str(config.tuning_or_not != '0').lower()}"
+        flags += " --delegate_serialize_dir=cache --delegate_serialize_token=model"
+    if config.runtime == "dsp":
+        flags += ' --use_hexagon=true --hexagon_lib_path="$PWD"'
+    return each_sample(f"./runner {flags}" + " --require_full_delegation=true" * (config.runtime != "cpu"))
+
+
+def command(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
+    known: dict[str, object] = {"runner": "./runner", "model": model, "cache": "cache", "tuning": "$TUNING"}
+    known |= {"precision": precision} | {key: getattr(config, key) for key in ("runtime", "threads", "dsp_mode")}
+    known["limit_opencl_kernel_time"] = config.limit_opencl_kernel_time
+    for word, slots in ("input", ins), ("output", outs):
+        files = [f"{word[:-3]}/${{i}}_{at}.raw" for at in range(len(slots))]
+        known |= {f"{word}{at}": file for at, file in enumerate(files)}
+        known |= {f"{word}s": " ".join(files), f"{word}_shape": ":".join(slot.sizes for slot in slots)}
+    return each_sample(toolchain.fill(str(config.runner_command), known, "RUNNER_COMMAND"))
+
+
+SCRIPTS = {"own": own, "benchmark_model": benchmark_model, "command": command}
+
+
+def check_runtime(kind: str, printed: str, config: Config, samples: int) -> None:
+    """Silence is no proof: each launch has to say that the whole model ran where it was asked to."""
+    delegate = {"gpu": "GPU", "dsp": "Hexagon"}.get(config.runtime)
+    proof, launches = {
+        "own": (f"runtime {config.runtime}", 1),
+        "benchmark_model": (f"applied {delegate} delegate, and the model graph will be completely executed", samples),
+        "command": (str(config.runner_proof), samples),
+    }[kind]
+    if delegate and printed.count(proof) < launches:
+        found = f"The runner did not say `{proof}`, so it fell back to the CPU or cannot show that it did not"
+        raise Error(f"{found}; check the device's {config.runtime} driver and the model's ops, or set RUNTIME=cpu.")
+
+
+def times_ms(printed: str) -> list[float]:
+    return [
+        float(time) / 1000 for time in re.findall(r"(?:latency_us|Inference \(avg\):) (\d[\d.]*(?:e\+\d+)?)", printed)
+    ]
+
+
+def read_outputs(folder: Path, sample: int, outs: Sequence[Slot]) -> list[Array]:
+    sizes = [math.prod(slot.shape) * slot.dtype.itemsize for slot in outs]
+    joined = folder / f"{sample}.raw"
+    wanted = (
+        {joined: sum(sizes)} if joined.exists() else {folder / f"{sample}_{at}.raw": n for at, n in enumerate(sizes)}
+    )
+    for file, size in wanted.items():
+        if not file.exists():
+            raise Error(
+                f"The runner ended without writing the outputs of sample {sample}; check its flags and version."
+            )
+        if file.stat().st_size != size:
+            found = f"The runner wrote {file.stat().st_size} bytes to {file.name}, not {size}"
+            raise Error(f"{found}; check its dtypes and the device's free space. Shapes must not depend on the data.")
+    data, starts = b"".join(file.read_bytes() for file in wanted), np.cumsum([0, *sizes])
+    return [
+        np.frombuffer(data, s.dtype, math.prod(s.shape), int(at)).reshape(s.shape)
+        for s, at in zip(outs, starts, strict=False)
+    ]

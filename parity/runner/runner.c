@@ -1,0 +1,199 @@
+/* Runs a .tflite model on LiteRT 2.4 for every sample, in one launch.
+ *
+ *   runner --model FILE --samples N [--runtime cpu|gpu] [--precision P] [--threads N] [--cache FOLDER] [--split 0|1]
+ *          --input NAME SHAPE ... --output NAME ...
+ *
+ * Reads in/SAMPLE_INPUT.raw and writes out/SAMPLE_OUTPUT.raw, both counted from 0. A NAME is the signature's; an empty
+ * one means the tensor at that position. It prints `runtime R` once the model is wholly on R, and `latency_us T` for
+ * each sample but the first, which is the warm-up.
+ *
+ * LiteRT's packages hold no headers, so libLiteRt.so is opened at run time and its functions are declared here.
+ */
+#define _POSIX_C_SOURCE 200809L
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define MAX_TENSORS 256
+#define MAX_RANK 8
+#define DIE(...) (fprintf(stderr, "runner: " __VA_ARGS__), fputc('\n', stderr), exit(1))
+/* Calls LiteRt<NAME>, whose parameters are TYPES, and stops unless it succeeds. */
+#define CALL(name, types, ...) check(((int(*) types)find("LiteRt" name))(__VA_ARGS__), name)
+
+typedef void *Handle;
+typedef struct { uint32_t rank_and_flags; int32_t sizes[MAX_RANK]; uint32_t strides[MAX_RANK]; } Layout;
+typedef struct { int32_t element; Layout layout; } Type;
+typedef struct {
+  const char *word, *names[MAX_TENSORS], *shapes[MAX_TENSORS];
+  size_t count, places[MAX_TENSORS]; /* of the tensors asked for: where each is in the signature */
+  size_t total;
+  Handle buffers[MAX_TENSORS];
+} Side;
+enum { CPU = 1, GPU = 2, READ = 0, WRITE = 1, HALF = 1, FULL = 2 };
+
+static Handle library, environment, signature, compiled;
+static Side inputs = {.word = "Input"}, outputs = {.word = "Output"};
+
+static void check(int status, const char *name) {
+  if (status) DIE("LiteRT's %s failed with status %d", name, status);
+}
+
+static void *find(const char *name) {
+  void *function = dlsym(library, name);
+  if (!function) DIE("libLiteRt.so has no %s; version 2.4 is needed", name);
+  return function;
+}
+
+/* The function for inputs or for outputs, such as LiteRtGetSignature%sName. */
+static void *find_for(const Side *side, const char *pattern) {
+  char name[96];
+  snprintf(name, sizeof name, pattern, side->word);
+  return find(name);
+}
+
+/* An accelerator takes its options as TOML text. */
+static void add_options(Handle options, const char *accelerator, const char *toml) {
+  Handle opaque;
+  CALL("CreateOpaqueOptions", (const char *, void *, void (*)(void *), Handle *), accelerator, strdup(toml), free, &opaque);
+  CALL("AddOpaqueOptions", (Handle, Handle), options, opaque);
+}
+
+static void locate(Side *side) {
+  int (*count)(Handle, size_t *) = find_for(side, "LiteRtGetNumSignature%ss");
+  int (*name_at)(Handle, size_t, const char **) = find_for(side, "LiteRtGetSignature%sName");
+  check(count(signature, &side->total), "GetNumSignature");
+  if (side->total > MAX_TENSORS || side->count > side->total) DIE("the model has %zu %ss", side->total, side->word);
+  for (size_t asked = 0; asked < side->count; asked++) {
+    size_t at = *side->names[asked] ? 0 : asked;
+    for (const char *name; *side->names[asked] && at < side->total; at++) {
+      check(name_at(signature, at, &name), "GetSignatureName");
+      if (!strcmp(name, side->names[asked])) break;
+    }
+    if (at == side->total) DIE("the model's signature has no %s", side->names[asked]);
+    side->places[asked] = at;
+  }
+}
+
+static void resize(size_t place, const char *shape) {
+  int sizes[MAX_RANK];
+  size_t rank = 0;
+  for (char *rest = (char *)shape; *rest && rank < MAX_RANK; rest += *rest == ',') sizes[rank++] = strtol(rest, &rest, 10);
+  CALL("CompiledModelResizeInputTensor", (Handle, size_t, size_t, int *, size_t), compiled, 0, place, sizes, rank);
+}
+
+static void allocate(Side *side, const Layout *layouts) {
+  int (*tensor_at)(Handle, size_t, Handle *) = find_for(side, "LiteRtGetSignature%sTensorByIndex");
+  int (*needs_at)(Handle, size_t, size_t, Handle *) = find_for(side, "LiteRtGetCompiledModel%sBufferRequirements");
+  for (size_t at = 0; at < side->total; at++) {
+    Handle tensor, needs;
+    Type type;
+    check(tensor_at(signature, at, &tensor), "GetSignatureTensorByIndex");
+    CALL("GetRankedTensorType", (Handle, Type *), tensor, &type);
+    type.layout = layouts[at];
+    check(needs_at(compiled, 0, at, &needs), "GetCompiledModelBufferRequirements");
+    CALL("CreateManagedTensorBufferFromRequirements", (Handle, Type *, Handle, Handle *), environment, &type, needs,
+         &side->buffers[at]);
+  }
+}
+
+static double microseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
+}
+
+/* Moves a sample between files and buffers. Returns the time spent waiting for the buffers: a GPU finishes only then. */
+static double transfer(const Side *side, int sample, int mode) {
+  double waited = 0;
+  for (size_t asked = 0; asked < side->count; asked++) {
+    Handle buffer = side->buffers[side->places[asked]];
+    char path[64];
+    size_t size;
+    void *data;
+    CALL("GetTensorBufferPackedSize", (Handle, size_t *), buffer, &size);
+    waited -= microseconds();
+    CALL("LockTensorBuffer", (Handle, void **, int), buffer, &data, mode);
+    waited += microseconds();
+    snprintf(path, sizeof path, "%s/%d_%zu.raw", mode == WRITE ? "in" : "out", sample, asked);
+    FILE *file = fopen(path, mode == WRITE ? "rb" : "wb");
+    if (!file || (mode == READ && fwrite(data, 1, size, file) != size)) perror(path), exit(1);
+    if (mode == WRITE && (fread(data, 1, size, file) != size || fgetc(file) != EOF)) DIE("%s is not %zu bytes", path, size);
+    if (fclose(file)) perror(path), exit(1);
+    CALL("UnlockTensorBuffer", (Handle), buffer);
+  }
+  return waited;
+}
+
+int main(int argc, char **argv) {
+  const char *file = NULL, *runtime = "cpu", *precision = "fp32", *cache = "cache";
+  int samples = 0, threads = 1, split = 0;
+  for (int at = 1; at < argc; at += 2) {
+    const char *flag = argv[at], *value = argv[at + 1];
+    if (!value) DIE("%s needs a value", flag);
+    else if (!strcmp(flag, "--model")) file = value;
+    else if (!strcmp(flag, "--runtime")) runtime = value;
+    else if (!strcmp(flag, "--precision")) precision = value;
+    else if (!strcmp(flag, "--cache")) cache = value;
+    else if (!strcmp(flag, "--samples")) samples = atoi(value);
+    else if (!strcmp(flag, "--threads")) threads = atoi(value);
+    else if (!strcmp(flag, "--split")) split = atoi(value);
+    else if (!strcmp(flag, "--output") && outputs.count < MAX_TENSORS) outputs.names[outputs.count++] = value;
+    else if (!strcmp(flag, "--input") && inputs.count < MAX_TENSORS && argv[at + 2]) {
+      inputs.names[inputs.count] = value;
+      inputs.shapes[inputs.count++] = argv[++at + 1];
+    } else DIE("cannot take %s", flag);
+  }
+  bool gpu = !strcmp(runtime, "gpu");
+  if (!file || samples < 1 || (!gpu && strcmp(runtime, "cpu"))) DIE("needs --model, --samples, and cpu or gpu");
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  if (!(library = dlopen("libLiteRt.so", RTLD_NOW | RTLD_GLOBAL))) DIE("%s", dlerror());
+
+  Handle model, options;
+  char toml[1024];
+  CALL("CreateEnvironment", (int, void *, Handle *), 0, NULL, &environment);
+  CALL("CreateModelFromFile", (Handle, const char *, Handle *), environment, file, &model);
+  CALL("CreateOptions", (Handle *), &options);
+  CALL("SetOptionsHardwareAccelerators", (Handle, int), options, gpu ? GPU : CPU); /* With both it falls back silently. */
+  if (gpu) {
+    snprintf(toml, sizeof toml,
+             "precision = %d\nserialization_dir = \"%.800s\"\nmodel_cache_key = \"model\"\nserialize_program_cache = true\n%s",
+             strcmp(precision, "fp32") ? HALF : FULL, cache, split ? "kernel_batch_size = 1\n" : "");
+  } else {
+    snprintf(toml, sizeof toml, "num_threads = %d\n", threads);
+  }
+  add_options(options, gpu ? "gpu_options" : "xnnpack", toml);
+  if (((int (*)(Handle, Handle, Handle, Handle *))find("LiteRtCreateCompiledModel"))(environment, model, options, &compiled))
+    DIE("LiteRT cannot put the whole model on the %s", runtime);
+  bool accelerated = false;
+  if (gpu) CALL("CompiledModelIsNonCpuFullyAccelerated", (Handle, bool *), compiled, &accelerated);
+  printf("runtime %s\n", accelerated ? "gpu" : "cpu");
+
+  static Layout layouts[MAX_TENSORS];
+  CALL("GetModelSignature", (Handle, size_t, Handle *), model, 0, &signature);
+  locate(&inputs);
+  locate(&outputs);
+  if (inputs.count != inputs.total) DIE("the model has %zu inputs, not %zu", inputs.total, inputs.count);
+  for (size_t asked = 0; asked < inputs.count; asked++)
+    if (*inputs.shapes[asked]) resize(inputs.places[asked], inputs.shapes[asked]);
+  for (size_t at = 0; at < inputs.total; at++)
+    CALL("GetCompiledModelInputTensorLayout", (Handle, size_t, size_t, Layout *), compiled, 0, at, &layouts[at]);
+  allocate(&inputs, layouts);
+  CALL("GetCompiledModelOutputTensorLayouts", (Handle, size_t, size_t, Layout *, bool), compiled, 0, outputs.total, layouts, true);
+  allocate(&outputs, layouts);
+
+  for (int sample = 0; sample < samples; sample++) {
+    transfer(&inputs, sample, WRITE);
+    double started = microseconds();
+    CALL("RunCompiledModel", (Handle, size_t, size_t, Handle *, size_t, Handle *), compiled, 0, inputs.total,
+         inputs.buffers, outputs.total, outputs.buffers);
+    double spent = microseconds() - started;
+    spent += transfer(&outputs, sample, READ);
+    if (sample) printf("latency_us %.1f\n", spent);
+  }
+  ((void (*)(Handle))find("LiteRtDestroyCompiledModel"))(compiled); /* which finishes writing the kernel cache */
+  return 0;
+}

@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# usage: rig.sh N COMMAND...
+# Runs COMMAND beside N stand-ins for a Linux board, 127.0.0.1:6001 and up, and exits with its status (125: no rig).
+# Each is a real adbd in a chroot with mksh and toybox. It runs x86-64 programs, with software Vulkan for a GPU, and
+# ARM64 programs under qemu. RIG_DISK sizes its storage. RIG/N is device N's root, and RIG/N.pid holds its adbd's id.
+#
+# This adbd lets anyone in, so it only ever starts in a private network namespace with vsock blocked.
+set -euo pipefail
+home=$(cd "$(dirname "$0")/../.." && pwd)
+kit=$home/.rig
+libraries=/usr/lib/x86_64-linux-gnu
+trap 'echo "rig.sh: cannot start (line $LINENO)" >&2; tail "${RIG:-/nowhere}"/*.log >&2 2>/dev/null || :; exit 125' ERR
+set -E
+
+if [ "${1:-}" != --inside ]; then
+  [[ $# -gt 1 && $1 =~ ^[0-9]+$ ]] || { sed -n 's/^# //; 2,3p' "$0" >&2 && exit 125; }
+  "$home/tests/device/install.sh" >&2
+  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" install for_config "$home/model.config"
+  unshare -r -n -m -p -f --mount-proc true
+  RIG=$(mktemp -d)
+  export RIG
+  trap 'rmdir "$RIG"' EXIT
+  unshare -r -n -m -p -f --mount-proc --kill-child "$kit/no_vsock" "$0" --inside "$@" || exit $?
+  exit 0
+fi
+count=$2
+shift 2
+PATH=$PATH:/usr/sbin:/sbin
+if [ $$ != 1 ] || ! grep -q '^Seccomp:.2' /proc/self/status || [ -n "$(ip -o link show up)" ]; then
+  echo "rig.sh: --inside is only for the rig's own namespace" >&2
+  exit 125
+fi
+
+share() { # SOURCE TARGET: read-only
+  if [ -d "$1" ]; then mkdir -p "$2"; else touch "$2"; fi
+  mount --rbind "$1" "$2"
+  [ -c "$1" ] || mount -o remount,bind,ro "$2"
+}
+
+board() {
+  local root=$RIG/$1 port=$((6000 + $1)) name
+  mkdir -p "$root"/{bin,system/bin,proc,dev/pts,etc,usr,data/local/tmp,sys/devices/system/cpu,arm64/proc}
+  mount -t tmpfs -o "size=${RIG_DISK:-1g}" tmpfs "$root/data/local/tmp"
+  mount -t proc proc "$root/proc"
+  mount -t devpts -o newinstance,ptmxmode=666 devpts "$root/dev/pts"
+  ln -s pts/ptmx "$root/dev/ptmx"
+  for name in null zero urandom; do share "/dev/$name" "$root/dev/$name"; done
+  share /usr/lib "$root/usr/lib"
+  share /usr/lib64 "$root/usr/lib64"
+  share /usr/aarch64-linux-gnu/lib "$root/arm64/lib"
+  share "$kit/root" "$root/kit"
+  ln -s usr/lib usr/lib64 "$root"
+  cp /bin/mksh "$root/bin/sh"
+  cp /usr/bin/toybox /usr/bin/qemu-aarch64 "$root/system/bin"
+  for name in $(toybox); do [ "$name" = sh ] || ln -s toybox "$root/system/bin/$name"; done
+  ln -s /bin/sh "$root/system/bin/sh"
+  echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
+  echo 'root:x:0:' >"$root/etc/group"
+  cat >"$root/system/bin/getprop" <<'SCRIPT'
+#!/bin/sh
+case $1 in
+  ro.product.cpu.abilist) echo arm64-v8a,x86_64 ;;
+  ro.product.model) echo "Parity test rig" ;;
+  *) echo ;;
+esac
+SCRIPT
+  chmod +x "$root/system/bin/getprop"
+  # LiteRT reads the CPU's description, and under qemu 7.2 crashes on the host's.
+  for name in possible present; do cat "/sys/devices/system/cpu/$name" >"$root/sys/devices/system/cpu/$name"; done
+  for name in $(seq 0 $(($(nproc --all) - 1))); do
+    printf 'processor\t: %s\nFeatures\t: fp asimd fphp asimdhp asimdrdm asimddp\nCPU implementer\t: 0x41\n' "$name"
+    printf 'CPU architecture: 8\nCPU variant\t: 0x4\nCPU part\t: 0xd0b\nCPU revision\t: 1\n\n'
+  done >"$root/arm64/proc/cpuinfo"
+  printf '{"file_format_version": "1.0.0", "ICD": {"api_version": "1.4.0", "library_path": "%s"}}\n' \
+    "/kit$libraries/libvulkan_lvp.so" >"$root/etc/lavapipe.json"
+
+  # qemu 7.2's default CPU gets int8 wrong. adbd's own libraries are kept from the shells that it starts.
+  env -i PATH=/system/bin ADBD_PORT=$port QEMU_LD_PREFIX=/arm64 QEMU_CPU=cortex-a76 VK_ICD_FILENAMES=/etc/lavapipe.json \
+    "$(command -v chroot)" "$root" /lib64/ld-linux-x86-64.so.2 --library-path "/kit$libraries:/kit$libraries/android" \
+    /kit/usr/sbin/adbd >"$RIG/$1.log" 2>&1 </dev/null &
+  echo $! >"$RIG/$1.pid"
+  disown
+  for _ in $(seq 100); do
+    [ -z "$(ss -Hltn "sport = $port")" ] || break
+    sleep 0.05
+  done
+  adb connect "127.0.0.1:$port" >/dev/null
+  timeout 20 adb -s "127.0.0.1:$port" wait-for-device </dev/null
+}
+
+ip link set lo up
+mount -t tmpfs tmpfs "$RIG"
+mkdir "$RIG/home" "$RIG/tmp" "$RIG/binfmt"
+unset ANDROID_SERIAL ADB_SERVER_SOCKET ANDROID_ADB_SERVER_ADDRESS ANDROID_ADB_SERVER_PORT
+export ADB_MDNS=0 ADB_MDNS_AUTO_CONNECT=0 PIP_NO_INDEX=1 PIP_FIND_LINKS=$kit/wheels
+[ ! -d /dev/bus/usb ] || mount -t tmpfs tmpfs /dev/bus/usb # A real phone stays out of it.
+# An ELF header with machine 0xb7, ARM64. A private binfmt_misc takes Linux 6.7.
+mount -t binfmt_misc binfmt_misc "$RIG/binfmt"
+printf '%s\n' ':arm64:M:18:\xb7\x00::/system/bin/qemu-aarch64:' >"$RIG/binfmt/register"
+HOME=$RIG/home TMPDIR=$RIG/tmp adb start-server 2>/dev/null
+for ((number = 1; number <= count; number++)); do HOME=$RIG/home board $number; done
+trap - ERR
+"$@" || exit $?
