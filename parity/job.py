@@ -16,7 +16,7 @@ from pathlib import Path
 
 from parity import Error, archive, cache, process, provide_runner, run, toolchain
 
-DEVICE_SCRIPT = """export LD_LIBRARY_PATH="$PWD${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+DEVICE_SCRIPT = """export LD_LIBRARY_PATH="$PWD:.${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 export LIMIT_OPENCL_KERNEL_TIME={config.limit_opencl_kernel_time} DSP_MODE={config.dsp_mode}
 if [ "$1" = tune ]; then export TUNING={tuning} SAMPLES=1; else export TUNING=0 SAMPLES={samples}; fi
 mkdir -p out cache && . ./engine.sh

@@ -40,6 +40,8 @@ def judge_run(config: Config, precision: str, reference: Path, folder: Path) -> 
         raise Error(f"The engine did not return every sample of {', '.join(names)}; run it again and read its log.")
     if unknown := set(config.any_order or []) - set(names):
         raise Error(f"ANY_ORDER names {', '.join(unknown)}; choose from the outputs: {', '.join(names)}.")
+    if (precision, config.runtime) == ("fp16", "gpu"):
+        precision = "fp16 on gpu"
     rules = spread_over(config.rule, names, "RULE", repeat=True)
     tolerances = spread_over(config.tolerance, names, "TOLERANCE", repeat=True)
     criteria = [

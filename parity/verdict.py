@@ -30,6 +30,7 @@ class Precision:
 PRECISIONS = {
     "fp32": Precision(1e-3, 0.999, 0.025, 2**-23, 2**-18, 2**-18),
     "fp16": Precision(0.05, 0.995, 0.025, 2**-11, 2**-9, 2**-10),
+    "fp16 on gpu": Precision(0.1, 0.995, 0.025, 2**-11, 2**-9, 2**-10, doubt=0.3),  # sums in fp16 too, not just weights
     "int8": Precision(0.3, 0.98, 0.06, 2**-8, 2**-6, 2**-18, peak=0.75, doubt=0.4),
 }
 MAX_LIMIT = 0.1

@@ -125,4 +125,5 @@ def test_precision_follows_the_runtime(load, runtime, precision):
 
 
 def test_the_manual_has_every_key():
-    assert set(keys.KEYS) <= set(re.findall(r"`(\w+)`", (HOME / "docs/config.md").read_text()))
+    rows = [line for page in (HOME / "docs").glob("*.md") for line in page.read_text().splitlines() if line[:1] == "|"]
+    assert set(keys.KEYS) <= {key for row in rows for key in re.findall(r"`(\w+)`", row.split("|")[1])}

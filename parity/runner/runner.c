@@ -31,7 +31,7 @@ typedef struct {
   const char *word, *names[MAX_TENSORS], *shapes[MAX_TENSORS];
   size_t count, places[MAX_TENSORS]; /* of the tensors asked for: where each is in the signature */
   size_t total;
-  Handle buffers[MAX_TENSORS];
+  Handle tensors[MAX_TENSORS], buffers[MAX_TENSORS];
 } Side;
 enum { CPU = 1, GPU = 2, READ = 0, WRITE = 1, HALF = 1, FULL = 2 };
 
@@ -55,7 +55,7 @@ static void *find_for(const Side *side, const char *pattern) {
   return find(name);
 }
 
-/* An accelerator takes its options as TOML text. */
+/* An accelerator takes its options as TOML text, and ignores them under any name but its own (these are 2.4.1's). */
 static void add_options(Handle options, const char *accelerator, const char *toml) {
   Handle opaque;
   CALL("CreateOpaqueOptions", (const char *, void *, void (*)(void *), Handle *), accelerator, strdup(toml), free, &opaque);
@@ -89,10 +89,17 @@ static void allocate(Side *side, const Layout *layouts) {
   int (*tensor_at)(Handle, size_t, Handle *) = find_for(side, "LiteRtGetSignature%sTensorByIndex");
   int (*needs_at)(Handle, size_t, size_t, Handle *) = find_for(side, "LiteRtGetCompiledModel%sBufferRequirements");
   for (size_t at = 0; at < side->total; at++) {
-    Handle tensor, needs;
+    Handle needs;
     Type type;
-    check(tensor_at(signature, at, &tensor), "GetSignatureTensorByIndex");
-    CALL("GetRankedTensorType", (Handle, Type *), tensor, &type);
+    check(tensor_at(signature, at, &side->tensors[at]), "GetSignatureTensorByIndex");
+    /* A tensor that is both input and output, or two outputs, has one buffer: LiteRT would not fill a second. */
+    for (size_t other = 0; side == &outputs && other < inputs.total + at; other++) {
+      const Side *owner = other < inputs.total ? &inputs : side;
+      size_t place = other < inputs.total ? other : other - inputs.total;
+      if (owner->tensors[place] == side->tensors[at]) side->buffers[at] = owner->buffers[place];
+    }
+    if (side->buffers[at]) continue;
+    CALL("GetRankedTensorType", (Handle, Type *), side->tensors[at], &type);
     type.layout = layouts[at];
     check(needs_at(compiled, 0, at, &needs), "GetCompiledModelBufferRequirements");
     CALL("CreateManagedTensorBufferFromRequirements", (Handle, Type *, Handle, Handle *), environment, &type, needs,
@@ -165,7 +172,7 @@ int main(int argc, char **argv) {
   } else {
     snprintf(toml, sizeof toml, "num_threads = %d\n", threads);
   }
-  add_options(options, gpu ? "gpu_options" : "xnnpack", toml);
+  add_options(options, gpu ? "gpu_options" : "cpu_options", toml);
   if (((int (*)(Handle, Handle, Handle, Handle *))find("LiteRtCreateCompiledModel"))(environment, model, options, &compiled))
     DIE("LiteRT cannot put the whole model on the %s", runtime);
   bool accelerated = false;
