@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from parity import cache, process, run, script
+from parity import cache, engines, process, run, script
 
 
 def convert(current: run.Run) -> Path:
     config = current.config
     what = f"Reading {config.converted_model.name}" if config.converted_model else f"Converting for {config.engine}"
-    python = config.engine_python if config.converted_model else None  # Only converting needs TensorFlow.
-    command = process.parity("adapter", "convert", python=python or "")
+    python = engines.python(config) if config.converted_model else ""  # Only converting needs TensorFlow.
+    command = process.parity("adapter", "convert", python=python)
     folder = current.cached("converted", cache.conversion_name, what, command)
     return folder / str(cache.read_json(folder / "about.json")["file"])
 

@@ -21,10 +21,20 @@ fail() {
   exit 2
 }
 
+# A moment's grace lets it end its own children.
+stop_child() {
+  [ -n "$child" ] || return 0
+  kill "$child"
+  for _ in 1 2 3 4 5 6 7 8 9 10; do kill -0 "$child" && sleep 0.1; done 2>/dev/null
+  kill -KILL "$child" 2>/dev/null
+  wait "$child"
+  child=
+}
+
 # shellcheck disable=SC2329 # called by the trap
 finish() {
   trap '' INT TERM HUP
-  [ -z "$child" ] || { kill -KILL "$child" && wait "$child"; } 2>/dev/null
+  stop_child 2>/dev/null
   leave_device
   [ -z "$own" ] || parity run close "$run"
 }
@@ -37,9 +47,7 @@ limit() {
   child=$!
   while kill -0 "$child" 2>/dev/null; do
     if [ $((SECONDS - started)) -gt "$seconds" ]; then
-      kill -KILL "$child"
-      wait "$child"
-      child=
+      stop_child
       return 124
     fi
     if [ $((SECONDS - started)) -gt 1 ]; then

@@ -16,13 +16,23 @@ def engine(config: Config) -> Any:
     return importlib.import_module(f"parity.engines.{config.engine}")
 
 
+def device_side(config: Config) -> Any:
+    """An engine with a runner of its own also knows how RUNNER_COMMAND's tensors differ from TensorFlow's."""
+    from parity import raw_runners
+
+    return raw_runners if config.runner_command and not hasattr(engine(config), "OWN_RUNNER") else engine(config)
+
+
 def write_conversion(config: Config, folder: Path) -> None:
     script = engine(config)
     if config.converted_model:
         shutil.copyfile(config.converted_model, folder / script.FILE)
+        companion = config.converted_model.with_suffix(getattr(script, "COMPANION", ""))
+        if hasattr(script, "COMPANION") and companion.is_file():
+            shutil.copyfile(companion, folder / f"model{script.COMPANION}")
     facts = (script.adopt if config.converted_model else script.convert)(config, folder)
-    file = folder / script.FILE
-    facts |= {"file": script.FILE, "sha256": cache.sha256(file), "bytes": file.stat().st_size}
+    files = cache.model_files(folder)
+    facts |= {"file": script.FILE, "sha256": cache.sha256(*files), "bytes": sum(file.stat().st_size for file in files)}
     cache.write_json(folder / "about.json", facts)
 
 
@@ -49,7 +59,7 @@ def run_here(run_folder: str, folder: str) -> None:
 def stage(run_folder: str, runner: str) -> None:
     current = run.load(run_folder)
     job, config = current.folder / "job", current.config
-    script, notes = engine(config).stage(config, current.converted, current.reference, job / "files", Path(runner))
+    script, notes = device_side(config).stage(config, current.converted, current.reference, job / "files", Path(runner))
     (job / "files/engine.sh").write_bytes(os.fsencode(script))
     cache.write_json(job / "facts.json", cache.read_json(job / "facts.json") | {"notes": notes})
 
@@ -57,5 +67,5 @@ def stage(run_folder: str, runner: str) -> None:
 def collect(run_folder: str, runner: str) -> None:
     current = run.load(run_folder)
     job, config = current.folder / "job", current.config
-    facts = engine(config).collect(config, current.converted, current.reference, job, Path(runner), job / "actual")
+    facts = device_side(config).collect(config, current.converted, current.reference, job, Path(runner), job / "actual")
     finish(job / "actual", current.reference, facts | cache.read_json(job / "facts.json"))

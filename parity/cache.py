@@ -10,11 +10,11 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from parity import HOME, Error
+from parity import HOME, Error, engines
 from parity.keys import Config, Source
 
 CONTENTS = "contents.json"
@@ -62,9 +62,14 @@ def model_hash(config: Config) -> str:
     return sha256(*[file for part in parts for file in sorted(path.glob(part)) if file.is_file()] or [path])
 
 
-def versions() -> dict[str, str]:
+def model_files(converted: Path) -> list[Path]:
+    """What a conversion's folder holds for the device: the engine's file, and perhaps its weights."""
+    return sorted(converted.glob("model.*"))
+
+
+def versions(folders: Iterable[str | Path] = sys.path) -> dict[str, str]:
     """Of the installed packages, read from folder names because importlib.metadata is slow to load."""
-    found = [entry.stem.partition("-") for folder in sys.path[::-1] for entry in Path(folder).glob("*.dist-info")]
+    found = [entry.stem.partition("-") for folder in [*folders][::-1] for entry in Path(folder).glob("*.dist-info")]
     return {name.lower(): version for name, _, version in found}
 
 
@@ -90,16 +95,21 @@ def data_settings(config: Config) -> list[object]:
 
 
 def reference_name(config: Config) -> str:
-    stand_in = config.out_values and [config.out_values, config.engine, config.converted_model]
+    stand_in = config.stands_in and [config.out_values, config.expected_data, config.engine, config.converted_model]
     return name("reference", graph_settings(config), data_settings(config), config.output_shape, stand_in)
 
 
 def conversion_name(config: Config) -> str:
-    target = [config.engine, config.engine_python, config.wanted_precision, bool(config.precision)]
+    python = Path(shutil.which(config.engine_python or engines.own_environment(config.engine) / "bin/python") or "/")
+    tools = [str(python), versions(python.parent.parent.glob("lib/python*/site-packages")) if python.name else None]
+    target: list[object] = [config.engine, tools, config.wanted_precision]
+    target += [getattr(config, key.lower()) for key in engines.declared(config.engine, "CONVERSION_KEYS") or []]
     if config.converted_model:
-        return name("converted", target, config.converted_model)
+        companion = config.converted_model.with_suffix(engines.declared(config.engine, "COMPANION") or "")
+        return name("converted", target, bool(config.precision), config.converted_model, companion)
     calibration = config.wanted_precision == "int8" and [data_settings(config), config.calibration_data]
-    return name("converted", target[:3], graph_settings(config), calibration)
+    converter = config.mace_home and sorted(config.mace_home.glob("tools/python/**/*.py"))
+    return name("converted", target, graph_settings(config), calibration, converter)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from parity.keys import MAX_SAMPLES, Config
 from parity.tensors import Array, Spec, Tensor
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
+ARRAYS = (".npy", ".mnn")
 UNREAD = (".npz", ".gif", ".webp", ".tif", ".tiff", ".heic", ".wav", ".json", ".xlsx", ".pkl")
 
 
@@ -37,7 +38,7 @@ def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -
     last, channels = axis == len(shape) - 1, shape[axis]
     # Shrinking without smoothing turns fur into noise. But inline values come from programs that do so, as OpenCV does.
     size = shape[-3:-1] if last else shape[-2:]
-    pixels = tf.image.resize(decode(file), size, antialias=not config.out_values).numpy().clip(0, 255) / 255
+    pixels = tf.image.resize(decode(file), size, antialias=not config.stands_in).numpy().clip(0, 255) / 255
     if channels == 1:
         pixels = pixels @ np.array([[0.299], [0.587], [0.114]])
     elif channels == 4:
@@ -57,7 +58,18 @@ def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -
     return tensors.cast(pixels if spec.dtype.kind == "f" else np.rint(pixels), spec.dtype, file)
 
 
-def shape_in(file: Path, spec: Spec) -> tuple[int, ...] | None:
+def array_in(file: Path, spec: Spec, config: Config) -> Tensor:
+    if file.suffix.lower() == ".npy":
+        return tensors.open_npy(file)
+    from parity.engines import mnn
+
+    found = mnn.variables(file, config)
+    if spec.name not in found and len(found) > 1:
+        raise Error(f"{file} holds {', '.join(found)}, but not {spec.name}; name its variables as the inputs.")
+    return found.get(spec.name, next(iter(found.values())))
+
+
+def shape_in(file: Path, spec: Spec, config: Config) -> tuple[int, ...] | None:
     """What a file says about a shape that the model leaves open."""
     declared = spec.shape
     if file.suffix.lower() in PICTURES:
@@ -65,9 +77,9 @@ def shape_in(file: Path, spec: Spec) -> tuple[int, ...] | None:
         if declared and len(declared) == 4 and declared[-1] is None and declared[1] in (1, 3):
             return 1, declared[1], height, width
         return (1, height, width, 3)[-len(declared or range(4)) :]
-    if file.suffix.lower() != ".npy":
+    if file.suffix.lower() not in ARRAYS:
         return None
-    shape = tensors.open_npy(file).shape
+    shape = array_in(file, spec, config).shape
     if declared is None:
         return shape
     return (1, *shape[1 - len(declared) :]) if len(shape) - len(declared) in (-1, 0, 1) and len(declared) > 1 else shape
@@ -81,14 +93,14 @@ def rows(stack: Tensor, spec: Spec) -> list[Tensor]:
     return [np.asarray(row) for row in stack.reshape(-1, *spec.shape)]
 
 
-def read(file: Path, spec: Spec) -> list[Tensor]:
+def read(file: Path, spec: Spec, config: Config) -> list[Tensor]:
     """The samples in a file that is not a picture, each in the input's shape."""
     size, suffix, wanted = math.prod(spec.shape), file.suffix.lower(), f"{spec.name} takes {list(spec.shape)}"
     stack: Tensor
     if suffix in UNREAD:
         raise Error(f"{file} is of a kind that is not read; give .npy, text, raw bytes, PNG, JPEG or BMP.")
-    if suffix == ".npy":
-        stack = tensors.open_npy(file)
+    if suffix in ARRAYS:
+        stack = array_in(file, spec, config)
         # Axes of 1 carry no order. Any other difference may be a layout, which reshaping would scramble.
         have, want = ([n for n in shape if n != 1] for shape in (stack.shape, spec.shape))
         batches = (

@@ -57,15 +57,17 @@ def header(tag: str) -> Iterator[str]:
     yield "#include <cstddef>\n#include <map>\n#include <string>\n#include <vector>\n\n"
     yield f"namespace mace {{\nextern {KERNELS};\nextern {TUNING};\n\nnamespace {tag} {{\n"
     yield "const unsigned char *ModelData();  // the converted model, aligned to 64 bytes\nstd::size_t ModelSize();\n"
+    yield "const unsigned char *WeightsData();  // its second file, if it has one\nstd::size_t WeightsSize();\n"
     yield "const std::string ModelChecksum();  // MD5 of the TensorFlow model\n}\n}\n\n#endif\n"
 
 
-def model(tag: str, data: bytes, checksum: str) -> Iterator[str]:
+def model(tag: str, data: bytes, weights: bytes, checksum: str) -> Iterator[str]:
     yield f'#include "{tag}.h"\n\nnamespace mace {{\nnamespace {tag} {{\n'
-    yield "alignas(64) static const unsigned char kModel[] ="
-    yield from literal(data)
-    yield ";\nconst unsigned char *ModelData() { return kModel; }\n"
-    yield "std::size_t ModelSize() { return sizeof kModel - 1; }\n"
+    for name, content in ("Model", data), ("Weights", weights):
+        yield f"alignas(64) static const unsigned char k{name}[] ="
+        yield from literal(content)
+        yield f";\nconst unsigned char *{name}Data() {{ return k{name}; }}\n"
+        yield f"std::size_t {name}Size() {{ return sizeof k{name} - 1; }}\n"
     yield f'const std::string ModelChecksum() {{ return "{checksum}"; }}\n}}\n}}\n'
 
 

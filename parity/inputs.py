@@ -19,6 +19,15 @@ ENOUGH_TO_SPLIT = 16
 
 def sources(given: list[Source | None] | None, specs: list[Spec], key: str = "INPUT_DATA") -> list[Source | None]:
     names = [spec.name for spec in specs]
+    if (
+        given
+        and len(given) == 1
+        and given[0]
+        and not given[0].name
+        and given[0].files[:1]
+        and given[0].files[0].suffix == ".mnn"
+    ):
+        return given * len(specs)  # A file of MNN variables holds every input.
     found = spread_over([None if source and source.name else source for source in given or []], names, key)
     for source in given or []:
         if source and source.name:
@@ -42,7 +51,11 @@ def settle_shapes(specs: list[Spec], config: Config) -> list[Spec]:
         shape = spec.shape if shape is None else shape
         if shape is None or None in shape[1:]:
             count = len(source.literal.strip(", ").split(",")) if source and source.literal else 1
-            seen = data_files.shape_in(source.files[0], replace(spec, shape=shape)) if source and source.files else None
+            seen = (
+                data_files.shape_in(source.files[0], replace(spec, shape=shape), config)
+                if source and source.files
+                else None
+            )
             if shape is None:
                 shape = seen or (count,) * (count > 1)
             elif seen and len(seen) == len(shape):
@@ -113,7 +126,7 @@ def feed(spec: Spec, source: Source | None, span: tuple[float, float] | None, co
         if file.suffix.lower() in data_files.PICTURES:
             real.append(partial(data_files.picture, file, spec, span or generate.default_span(spec), config))
         else:
-            real += [partial(converted, tensor, file) for tensor in data_files.read(file, spec)]
+            real += [partial(converted, tensor, file) for tensor in data_files.read(file, spec, config)]
     # One saved size or rate is a setting of the model, like a literal.
     setting = math.prod(spec.shape) == 1 or not (spec.dtype.kind in "fc" or generate.is_picture(spec))
     return Feed(spec, span, real, fixed=len(real) == 1 and setting)

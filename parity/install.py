@@ -9,28 +9,29 @@ import sys
 from pathlib import Path
 
 from parity import HOME, Error, cache, config, engines, process, report, run
-from parity.keys import parse
+from parity.keys import ENGINES, parse
 
 VENV = HOME / ".venv"
 PYTHONS = [f"3.{minor}" for minor in (13, 12, 11, 10)]  # those that the pinned TensorFlow has wheels for
 
 
-def interpreter() -> str:
-    if f"{sys.version_info[0]}.{sys.version_info[1]}" in PYTHONS:
+def interpreter(versions: list[str], key: str) -> str:
+    if f"{sys.version_info[0]}.{sys.version_info[1]}" in versions:
         return os.path.realpath(sys.executable)
-    for found in filter(None, (shutil.which(f"python{version}") for version in PYTHONS)):
-        if subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:  # pyenv leaves shims that fail
-            return found
-    raise Error(f"TensorFlow needs Python {PYTHONS[-1]} to {PYTHONS[0]}; install one, or name it with PYTHON=.")
+    pyenv = Path(os.environ.get("PYENV_ROOT") or "~/.pyenv").expanduser()
+    for version in versions:
+        for found in filter(None, [shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}.*/bin/python")]):
+            if subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:  # pyenv leaves shims that fail
+                return str(found)
+    raise Error(f"Python {' or '.join(versions)} is needed and was not found; install it, or name one with {key}=.")
 
 
 def requirements(file: Path) -> list[str]:
     return [line for line in file.read_text().splitlines() if line and not line.startswith("#")]
 
 
-def install(engine: str, extra: list[str]) -> None:
-    wanted = requirements(HOME / "parity/requirements.txt") + engines.declared(engine, "PACKAGES") + extra
-    record, python, log = VENV / "installed.txt", VENV / "bin/python", VENV / "setup.log"
+def fill(venv: Path, wanted: list[str], versions: list[str], key: str) -> None:
+    record, python, log = venv / "installed.txt", venv / "bin/python", venv / "setup.log"
 
     def installed() -> list[str]:
         return requirements(record) if record.exists() and python.exists() else []
@@ -39,28 +40,44 @@ def install(engine: str, extra: list[str]) -> None:
         return
     with cache.locked(HOME / ".venv.lock"):
         if missing := [package for package in wanted if package not in installed()]:
-            print(f"Installing packages in {VENV}; this happens once and takes a minute or two.", file=sys.stderr)
-            VENV.mkdir(exist_ok=True)
+            base = interpreter(versions, key)
+            print(f"Installing packages in {venv}; this happens once and takes a minute or two.", file=sys.stderr)
+            venv.mkdir(exist_ok=True)
             if not installed():
-                process.call([interpreter(), "-m", "venv", str(VENV)], "Making .venv", log, 600)
+                process.call([base, "-m", "venv", str(venv)], "Making the environment", log, 600)
             # Without bytecode, every import of TensorFlow takes three times as long.
-            process.call([str(python), "-m", "pip", "install", "--compile", *missing], "pip", log, 3600)
+            process.call([str(python), "-m", "pip", "install", "--compile", *wanted], "pip", log, 3600)
             process.call([str(python), "-m", "compileall", "-q", str(HOME / "parity")], "Compiling", log, 600)
             record.write_text("\n".join(installed() + missing) + "\n")
 
 
+def install(engine: str, engine_python: str | None) -> None:
+    packages, own = engines.declared(engine, "PACKAGES") or [], engines.declared(engine, "OWN_PYTHON")
+    fill(VENV, requirements(HOME / "parity/requirements.txt") + packages * (not own), PYTHONS, "PYTHON")
+    if own and not engine_python:
+        fill(engines.own_environment(engine), packages, [own], "ENGINE_PYTHON")
+
+
 def for_run(folder: str) -> None:
     with run.opened(folder) as current:
-        install(current.config.engine, [])
+        install(current.config.engine, current.config.engine_python)
 
 
 def for_config(file: str, *assignments: str) -> None:
     given: config.Given = {}
     with report.errors():
         config.read(file, list(assignments), given)
-        install(parse("ENGINE", *given.get("ENGINE", ("", []))), [])
+        install(*(parse(key, *given.get(key, ("", []))) for key in ("ENGINE", "ENGINE_PYTHON")))
 
 
 def for_tests() -> None:
+    """Where Paddle-Lite cannot be installed, its tests are skipped."""
     with report.errors():
-        install("litert", requirements(HOME / "tests/requirements.txt"))
+        for engine in ENGINES:
+            try:
+                install(engine, None)
+            except Error as problem:
+                if not engines.declared(engine, "OWN_PYTHON"):
+                    raise
+                print(f"note: {engine} is left out: {problem}", file=sys.stderr)
+        fill(VENV, requirements(HOME / "tests/requirements.txt"), PYTHONS, "PYTHON")

@@ -14,7 +14,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from parity import Error, archive, cache, process, provide_runner, run, toolchain
+from parity import Error, archive, cache, engines, process, provide_runner, run, toolchain
 
 DEVICE_SCRIPT = """export LD_LIBRARY_PATH="$PWD:.${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 export LIMIT_OPENCL_KERNEL_TIME={config.limit_opencl_kernel_time} DSP_MODE={config.dsp_mode}
@@ -29,7 +29,7 @@ def add_settings(job: Path, **settings: object) -> None:
 
 
 def host_command(current: run.Run, folder: Path) -> list[str]:
-    return process.parity("adapter", "run_here", current.folder, folder, python=current.config.engine_python or "")
+    return process.parity("adapter", "run_here", current.folder, folder, python=engines.python(current.config))
 
 
 def time_limit(current: run.Run, device: bool) -> int:
@@ -66,7 +66,7 @@ def provide(folder: str) -> None:
 def in_engine(current: run.Run, function: str, what: str) -> None:
     runner = (current.folder / "job/runner").read_bytes()
     command = process.parity(
-        "adapter", function, current.folder, os.fsdecode(runner), python=current.config.engine_python or ""
+        "adapter", function, current.folder, os.fsdecode(runner), python=engines.python(current.config)
     )
     process.call(command, what, current.log, current.config.timeout or 1800)
 
@@ -74,12 +74,10 @@ def in_engine(current: run.Run, function: str, what: str) -> None:
 def stage(folder: str) -> None:
     with run.opened(folder) as current:
         config, job = current.config, current.folder / "job"
-        device, model = (
-            toolchain.device(job / "device", config),
-            cache.read_json(current.converted / "about.json")["file"],
-        )
+        device = toolchain.device(job / "device", config)
         runner, libraries = provide_runner.for_device(config, device, job / "events")
-        named = libraries | {model: current.converted / model} | ({"runner": runner} if runner else {})
+        named = libraries | {file.name: file for file in cache.model_files(current.converted)}
+        named |= {"runner": runner} if runner else {}
         hashes = {name: cache.sha256(file) for name, file in named.items()}
         for part in "files", "store":
             (job / part).mkdir()

@@ -177,6 +177,9 @@ class Config:
     converted_inputs: list[str] | None = key(names, "", "Its inputs' names, in the order of TensorFlow's")
     converted_outputs: list[str] | None = key(names, "", "Its outputs' names, in the order of TensorFlow's")
     engine_python: str | None = key(program, "", "The interpreter that runs the engine")
+    backend: str | None = key(choice("cpu", "opencl", "vulkan", "metal"), "", "MNN's; opencl on gpu, else cpu")
+    precision_mode: str | None = key(choice("normal", "high", "low", "bf16"), "", "MNN's; low for fp16, else high")
+    mace_home: Path | None = key(path, "", "A checkout of MACE in which it has been built")
     threads: int = key(whole(1, 256), "1", "Threads for the engine")
 
     input_data: list[Source | None] | None = key(each(source), "", "Per input: files or numbers; else generated")
@@ -191,6 +194,7 @@ class Config:
     tolerance: list[float | None] | None = key(each(amount), "", "The rule's limit; one, or one per output")
     any_order: list[str] | None = key(names, "", "Outputs whose rows (detections) may come in any order")
     out_values: str | None = key(text, "", "Expected values that stand in for TensorFlow")
+    expected_data: Path | None = key(path, "", "MNN's output.mnn, to stand in for TensorFlow")
 
     android_serial: str | None = key(text, "", "Which device; adb's own variable is honoured too")
     android_abi: str | None = key(choice(*ABIS), "", "The runner's ABI; else the device's first")
@@ -222,6 +226,10 @@ class Config:
     @property
     def wanted_precision(self) -> str:
         return self.precision or {"gpu": "fp16", "dsp": "int8"}.get(self.runtime, "fp32")
+
+    @property
+    def stands_in(self) -> bool:
+        return bool(self.out_values or self.expected_data)
 
     @property
     def splits_samples(self) -> bool:

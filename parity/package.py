@@ -96,13 +96,14 @@ def fill(folder: Path, current: run.Run, last: dict[str, Any]) -> None:
     config, tag, actual = current.config, tag_of(current.config), current.kept / "actual"
     device = last["device"] and Device(*(last["device"][name] for name in ("serial", "model", "abi", "android")))
     model = current.converted / cache.read_json(current.converted / "about.json")["file"]
-    if model.stat().st_size > MAX_MODEL_BYTES:
+    if cache.read_json(current.converted / "about.json")["bytes"] > MAX_MODEL_BYTES:
         raise Error(
             f"The model is over the limit of {MAX_MODEL_BYTES // 2**20} MB for embedding; ship {model} as a file."
         )
     for part in "caches", "include", "lib", "src":
         (folder / part).mkdir()
-    if cache.sha256(Path(shutil.copy(model, folder))) != last["hashes"]["converted"]:
+    copies = [Path(shutil.copy(file, folder)) for file in cache.model_files(current.converted)]
+    if cache.sha256(*copies) != last["hashes"]["converted"]:
         raise Error(f"{model} has changed since it passed; run `make clean validate`.")
     shutil.copy(actual / "report.json", folder)
     if (actual / "cache").is_dir():
@@ -124,9 +125,10 @@ def fill(folder: Path, current: run.Run, last: dict[str, Any]) -> None:
     checksum = hashlib.md5(
         (min(source.glob("saved_model.pb*")) if source.is_dir() else source).read_bytes()
     ).hexdigest()
+    weights = b"".join(file.read_bytes() for file in copies if file.name != model.name)
     for name, text in {
         f"include/{tag}.h": embed.header(tag),
-        "src/model.cc": embed.model(tag, model.read_bytes(), checksum),
+        "src/model.cc": embed.model(tag, model.read_bytes(), weights, checksum),
         "src/opencl_compiled_program.cc": embed.kernels(tag, folder / "caches"),
         "src/tuning_params.cc": embed.tuning(tag, folder / "caches"),
     }.items():

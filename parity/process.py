@@ -10,9 +10,11 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from parity import HOME, Error
 
@@ -95,6 +97,9 @@ def call(
             if terminal:
                 print(f"\r\x1b[K{what}: {spent:.0f} s", end="", file=sys.stderr, flush=True)
     finally:
+        child.terminate()  # so that it can end its own children
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(1)
         child.kill()
         child.wait()
         if terminal:
@@ -103,3 +108,44 @@ def call(
         raise Error(f"{said} Log: {log}")
     if child.returncode:
         raise Error(f"{what} {ending(child.returncode)}; its command and output are in {log}")
+
+
+def tell(command: Sequence[str], folder: Path) -> tuple[int, str]:
+    """For an engine's script, which has a log and a time limit already: a program's exit status and what it said."""
+    print("$", shlex.join(command), flush=True)
+    with tempfile.TemporaryFile() as sink:
+        child = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
+        )
+        try:
+            return child.wait(), echoed(sink)
+        except KeyboardInterrupt:
+            os.killpg(child.pid, signal.SIGKILL)
+            echoed(sink)
+            raise
+
+
+def echoed(sink: IO[bytes]) -> str:
+    sink.seek(0)
+    os.write(1, said := sink.read())
+    return said.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def overheard() -> Iterator[list[str]]:
+    """What native code prints meanwhile, for a library that reports failure in no other way. It arrives at the end."""
+    import ctypes
+
+    said: list[str] = []
+    kept = [os.dup(1), os.dup(2)]
+    with tempfile.TemporaryFile() as sink:
+        try:
+            for stream in 1, 2:
+                os.dup2(sink.fileno(), stream)
+            yield said
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            for stream, original in enumerate(kept, 1):
+                os.dup2(original, stream)
+                os.close(original)
+            said.append(echoed(sink))

@@ -11,7 +11,7 @@ from parity import HOME, Error, archive, cache, engines, process, toolchain
 from parity.keys import Config
 from parity.toolchain import Device
 
-RESERVED = ("runner", "run.sh", "links.sh", "engine.sh", "in", "out", "cache", "room")
+RESERVED = ("runner", "run.sh", "links.sh", "engine.sh", "in", "out", "cache", "room", "first", "status")
 
 
 def built_by_bazel(events: Path, target: str) -> Path:
@@ -73,7 +73,7 @@ def for_device(config: Config, device: Device, events: Path) -> tuple[Path | Non
         libraries[file.name] = file
     if runner:
         toolchain.check_program(runner, device, remedy)
-        wanted = own["libraries"].get(config.runtime, [])
+        wanted = own["libraries"].get(config.runtime, []) if own else []
         if wanted and wanted[0] not in libraries and wanted[0].encode() in runner.read_bytes():
             offered = archive.shared_libraries(from_wheel(config, device, wanted[0]), device.abi)
             libraries = {name: offered[name] for name in wanted if name in offered} | libraries

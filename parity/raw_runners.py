@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, toolchain
+from parity import Error, cache, tensors, toolchain
 from parity.keys import Config
 from parity.tensors import Array
 
@@ -106,17 +106,22 @@ def times_ms(printed: str) -> list[float]:
     ]
 
 
-def read_outputs(folder: Path, sample: int, outs: Sequence[Slot]) -> list[Array]:
-    sizes = [math.prod(slot.shape) * slot.dtype.itemsize for slot in outs]
+def output_files(folder: Path, sample: int, outs: Sequence[Slot]) -> list[Path]:
     joined = folder / f"{sample}.raw"
-    wanted = (
-        {joined: sum(sizes)} if joined.exists() else {folder / f"{sample}_{at}.raw": n for at, n in enumerate(sizes)}
-    )
+    return [joined] if joined.exists() else [folder / f"{sample}_{at}.raw" for at in range(len(outs))]
+
+
+def require(file: Path) -> Path:
+    if not file.exists():
+        raise Error(f"The runner ended without writing its output {file.name}; check its flags and version.")
+    return file
+
+
+def read_outputs(files: list[Path], outs: Sequence[Slot]) -> list[Array]:
+    """From a file for each, or one for all."""
+    sizes = [math.prod(slot.shape) * slot.dtype.itemsize for slot in outs]
+    wanted = dict(zip(map(require, files), sizes if len(files) > 1 else [sum(sizes)], strict=True))
     for file, size in wanted.items():
-        if not file.exists():
-            raise Error(
-                f"The runner ended without writing the outputs of sample {sample}; check its flags and version."
-            )
         if file.stat().st_size != size:
             found = f"The runner wrote {file.stat().st_size} bytes to {file.name}, not {size}"
             raise Error(f"{found}; check its dtypes and the device's free space. Shapes must not depend on the data.")
@@ -125,3 +130,54 @@ def read_outputs(folder: Path, sample: int, outs: Sequence[Slot]) -> list[Array]
         np.frombuffer(data, s.dtype, math.prod(s.shape), int(at)).reshape(s.shape)
         for s, at in zip(outs, starts, strict=False)
     ]
+
+
+def plain_slots(reference: Path) -> list[list[Slot]]:
+    """The inputs and the outputs as TensorFlow has them."""
+    if not (reference / "expected").is_dir():
+        raise Error("This runner has to be told the outputs' shapes, which OUT_VALUES lacks; leave that out.")
+    listed = (tensors.listing(reference / side)["tensors"] for side in ("inputs", "expected"))
+    return [[Slot(one["name"], "", tuple(one["shape"]), np.dtype(one["dtype"])) for one in side] for side in listed]
+
+
+def stage(config: Config, converted: Path, reference: Path, files: Path, _: Path) -> tuple[str, list[str]]:
+    """RUNNER_COMMAND, for an engine whose tensors are TensorFlow's."""
+    (files / "in").mkdir()
+    for at, values in enumerate(tensors.samples(reference / "inputs")):
+        for place, value in enumerate(values):
+            (files / f"in/{at}_{place}.raw").write_bytes(value.tobytes())
+    about = cache.read_json(converted / "about.json")
+    return command(config, about["file"], about["precision"], *plain_slots(reference)), []
+
+
+def collect(config: Config, _: Path, reference: Path, job: Path, runner: Path, folder: Path) -> dict[str, Any]:
+    printed, count = (job / "printed").read_text(errors="replace"), tensors.listing(reference / "inputs")["samples"]
+    check_runtime("command", printed, config, count)
+    outs = plain_slots(reference)[1]
+    for at in range(count):
+        tensors.save_sample(folder, at, read_outputs(output_files(job / "out", at, outs), outs))
+    return {
+        "times_ms": times_ms(printed),
+        "engine": f"{config.engine} ({runner.name if runner.is_file() else 'RUNNER_COMMAND'})",
+    }
+
+
+def write_text(file: Path, values: Array, through_float: bool = False) -> None:
+    """For the stock programs that read text. Nine digits keep every float32."""
+    whole = values.dtype.kind != "f"
+    if not np.isfinite(values).all() or (whole and through_float and (abs(values.astype(float)) > 2**24).any()):
+        raise Error(f"This runner cannot read NaN, infinity or such large integers ({file.name}); change INPUT_DATA.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(file, values.reshape(-1), "%d" if whole else "%.9g")
+
+
+def collect_text(source: Path, reference: Path, folder: Path) -> None:
+    """SAMPLE_OUTPUT.txt has no shape, and takes the reference's if it has that many values."""
+    expected = list(tensors.open_folder(reference / "expected").values()) if (reference / "expected").is_dir() else []
+    for at in range(tensors.listing(reference / "inputs")["samples"]):
+        arrays = []
+        for place, dtype in enumerate(tensors.output_dtypes(reference)):
+            values = np.array(require(source / f"{at}_{place}.txt").read_bytes().split(), np.float32)
+            fitting = expected and expected[place][at].size == values.size
+            arrays.append(tensors.as_wanted(values.reshape(expected[place][at].shape) if fitting else values, dtype))
+        tensors.save_sample(folder, at, arrays)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, adapter, cache, inputs, run, tensors
+from parity import Error, adapter, binding, cache, inputs, run, tensors
 from parity.keys import Config, spread_over
 from parity.process import gist
 from parity.tensors import Array, Spec
@@ -139,7 +139,7 @@ def write(config: Config, folder: Path) -> None:
 
 
 def write_stand_in(config: Config, folder: Path) -> None:
-    """With OUT_VALUES there is only an input to prepare: the one sample that those values belong to."""
+    """With OUT_VALUES or EXPECTED_DATA there is one sample: that to which those values belong."""
     if config.tf_model_file_path:
         from parity import model
 
@@ -151,12 +151,24 @@ def write_stand_in(config: Config, folder: Path) -> None:
     plan = inputs.judged(specs, config)
     if len(plan.real) > 1:
         raise Error(
-            f"OUT_VALUES holds one sample's values, but INPUT_DATA holds {len(plan.real)}; give that one alone."
+            f"The expected values are one sample's, but INPUT_DATA holds {len(plan.real)}; give that one alone."
         )
+    if config.expected_data:
+        from parity.engines import mnn
+
+        saved = mnn.variables(config.expected_data, config)
+        outputs = outputs if config.tf_model_file_path or config.tf_output_node else list(saved)
+        wanted = {name: aliases.get(name, []) for name in outputs}
+        places = binding.bind(wanted, [[name] for name in saved], config.converted_outputs, "CONVERTED_OUTPUTS")
+        for sample in 0, 1:
+            tensors.save_sample(folder / "expected", sample, [list(saved.values())[at] for at in places])
+        tensors.finish(folder / "expected", outputs, 2)
     save_inputs(folder / "inputs", specs, itertools.islice(plan, 1), 1, outputs=outputs, aliases=aliases)
-    cache.write_json(folder / "about.json", {"seconds": 0, "stateful": False, "notes": [], "model": None})
+    cache.write_json(
+        folder / "about.json", {"seconds": 0, "stateful": False, "notes": [], "model": None, "random": [], "fixed": []}
+    )
 
 
 def main(run_folder: str, folder: str) -> None:
     config = run.load(run_folder).config
-    (write_stand_in if config.out_values else write)(config, Path(folder))
+    (write_stand_in if config.stands_in else write)(config, Path(folder))

@@ -26,6 +26,8 @@ RUN_KEYS = (
     "RUNTIME",
     "RUNNER",
     "THREADS",
+    "BACKEND",
+    "PRECISION_MODE",
     "CONVERTED_",
     "ANDROID_SERIAL",
     "ANDROID_ABI",
@@ -106,12 +108,23 @@ def check(settings: Config) -> None:
         offer = "; ".join(f"{runtime}: {', '.join(precisions)}" for runtime, precisions in supports.items())
         asked = f"RUNTIME={settings.runtime} with PRECISION={settings.wanted_precision}"
         raise Error(f"ENGINE={settings.engine} does not support {asked}; choose from {offer}.")
-    if settings.tf_model_file_path or not (settings.out_values and settings.converted_model):
+    if settings.tf_model_file_path or not (settings.stands_in and settings.converted_model):
         cache.model_path(settings)
     if settings.converted_model and not settings.converted_model.is_file():
         raise Error(f"There is no file at {settings.converted_model}; correct CONVERTED_MODEL.")
     if settings.engine_python and not shutil.which(settings.engine_python):
         raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
+    if settings.out_values and settings.expected_data:
+        raise Error("OUT_VALUES and EXPECTED_DATA both stand in for TensorFlow; set one of them.")
+    if settings.expected_data and not (settings.expected_data.is_file() and settings.input_data):
+        raise Error(f"EXPECTED_DATA needs a file at {settings.expected_data}, and the INPUT_DATA that it belongs to.")
+    if (settings.backend or settings.precision_mode) and settings.engine != "mnn":
+        raise Error(f"BACKEND and PRECISION_MODE would not reach ENGINE={settings.engine}; leave them out.")
+    needed = engines.declared(settings.engine, "CONVERTER_PYTHON")
+    if needed and not settings.converted_model and not (settings.engine_python and settings.mace_home):
+        raise Error(
+            f"ENGINE={settings.engine} needs MACE_HOME, a built checkout, and ENGINE_PYTHON, {needed}; set both."
+        )
     if settings.runtime != "local":
         check_runner(settings)
 
@@ -128,8 +141,14 @@ def check_runner(settings: Config) -> None:
         raise Error("To build with bazel, set BAZEL_WORKSPACE to its folder and BAZEL_TARGET to the runner.")
     if settings.library_url and not settings.library_sha256:
         raise Error("LIBRARY_URL is fetched only if it can be checked; set LIBRARY_SHA256.")
-    if settings.runtime == "dsp" and not (settings.runner or settings.bazel_target or settings.runner_command):
-        raise Error("Parity's own runner has no DSP path; set RUNNER to benchmark_model or to your own.")
+    own = engines.declared(settings.engine, "OWN_RUNNER") or {"libraries": {}}
+    if settings.runtime not in own["libraries"] and not (
+        settings.runner or settings.bazel_target or settings.runner_command
+    ):
+        stock = engines.declared(settings.engine, "STOCK_RUNNER")
+        raise Error(
+            f"Parity has no runner of its own for {settings.engine} on a {settings.runtime}; set RUNNER to {stock}."
+        )
     if settings.runner_command and settings.runtime != "cpu" and not settings.runner_proof:
         doubt = f"RUNNER_COMMAND could fall back from the {settings.runtime} to the CPU unnoticed"
         raise Error(f"{doubt}; set RUNNER_PROOF to text that it prints only when it did not.")

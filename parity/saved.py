@@ -29,7 +29,7 @@ def read(file: Path, dtype: np.dtype[Any], like: Tensor | None) -> Tensor:
     """Text and raw bytes carry no shape or dtype, and take the other side's."""
     if file.suffix.lower() == ".npy":
         return tensors.open_npy(file)
-    if file.suffix.lower() in data_files.UNREAD + data_files.PICTURES:
+    if file.suffix.lower() in (*data_files.UNREAD, *data_files.PICTURES, ".mnn"):
         raise Error(f"{file} is of a kind that is not judged; give .npy, text or raw bytes.")
     dtype = dtype if like is None else like.dtype.newbyteorder("=")
     if file.suffix.lower() in text.SUFFIXES:

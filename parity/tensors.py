@@ -7,7 +7,8 @@ tensors.json     the number of samples, and each tensor's name, shape and dtype
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -137,3 +138,24 @@ def output_dtypes(reference: Path) -> list[str]:
     if (reference / "expected").is_dir():
         return [tensor["dtype"] for tensor in listing(reference / "expected")["tensors"]]
     return ["float32"] * len(listing(reference / "inputs")["outputs"])
+
+
+def as_wanted(values: Array, dtype: str) -> Array:
+    """For an engine with fewer dtypes than TensorFlow. Values that would change stay as they are, to be failed."""
+    try:
+        return cast(values, np.dtype(dtype), "")
+    except Error:
+        return values
+
+
+def run_samples(
+    reference: Path, folder: Path, compute: Callable[[list[Array]], Any], convert: bool = False
+) -> list[float]:
+    """Saves what `compute` makes of each sample, and returns its times in ms without the first, the warm-up."""
+    times, dtypes = [], output_dtypes(reference)
+    for at, values in enumerate(samples(reference / "inputs")):
+        started = time.perf_counter()
+        results = [np.asarray(result) for result in compute(values)]
+        times.append(1000 * (time.perf_counter() - started))
+        save_sample(folder, at, list(map(as_wanted, results, dtypes)) if convert else results)
+    return times[1:]

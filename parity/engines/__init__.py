@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import sys
 from pathlib import Path
 from typing import Any
+
+from parity import HOME, Error
 
 
 def declared(engine: str, constant: str) -> Any:
@@ -13,3 +16,21 @@ def declared(engine: str, constant: str) -> Any:
         if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == constant:
             return ast.literal_eval(statement.value)
     return None
+
+
+def own_environment(engine: str) -> Path:
+    return HOME / ".venv" / engine
+
+
+def python(config: Any) -> str:
+    """The interpreter for an engine's script. One with a CONVERTER_PYTHON uses ENGINE_PYTHON for its converter alone."""
+    if config.engine_python and not declared(config.engine, "CONVERTER_PYTHON"):
+        return str(config.engine_python)
+    if version := declared(config.engine, "OWN_PYTHON"):
+        if not (own := own_environment(config.engine) / "bin/python").exists():
+            needs = f"Python {version} with {' '.join(declared(config.engine, 'PACKAGES'))}"
+            raise Error(
+                f"ENGINE={config.engine} needs {needs}; set ENGINE_PYTHON, or run `make setup` without PYTHON=."
+            )
+        return str(own)
+    return sys.executable

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import re
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +24,7 @@ SUPPORTS = {
     "gpu": ("fp32", "fp16", "int8"),
     "dsp": ("int8",),
 }
+STOCK_RUNNER = "benchmark_model"
 OWN_RUNNER = {
     "source": "runner/runner.c",
     "libraries": {"cpu": ["libLiteRt.so"], "gpu": ["libLiteRt.so", "libLiteRtWebGpuAccelerator.so"]},
@@ -181,14 +181,9 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
     listed = tensors.listing(reference / "inputs")
     if len(ins) != len(listed["tensors"]):
         raise Error(f"The converted model has {len(ins)} inputs, not {len(listed['tensors'])}; check TF_INPUT_NODE.")
-
-    def side(names: list[str], offered: list[Port], told: list[str] | None, key: str) -> list[Port]:
-        wanted = {name: listed["aliases"].get(name, []) for name in names}
-        return [offered[at] for at in binding.bind(wanted, [port.names for port in offered], told, key)]
-
     if not cache.read_json(converted / "about.json")["in_order"]:
-        ins = side([tensor["name"] for tensor in listed["tensors"]], ins, config.converted_inputs, "CONVERTED_INPUTS")
-        outs = side(listed["outputs"], outs, config.converted_outputs, "CONVERTED_OUTPUTS")
+        places = binding.places(config, reference, [port.names for port in ins], [port.names for port in outs])
+        ins, outs = [ins[at] for at in places[0]], [outs[at] for at in places[1]]
     for port, tensor in zip(ins, listed["tensors"], strict=True):
         if not inputs.fits(tensor["shape"], port.shape):
             shapes = f"{inputs.show(port.shape)} for {tensor['name']}, not {inputs.show(tensor['shape'])}"
@@ -201,26 +196,24 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
 def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
     loaded = interpreter(converted / FILE, config.threads)
     ins, outs = bound(loaded, config, converted, reference)
-    wanted, times, notes = tensors.output_dtypes(reference), [], set[str]()
+    wanted, notes = tensors.output_dtypes(reference), set[str]()
+
+    def compute(values: list[Array]) -> list[Array]:
+        for port, value in zip(ins, values, strict=True):
+            loaded.set_tensor(port.index, port.encode(value, notes))
+        loaded.invoke()
+        return [port.decode(loaded.get_tensor(port.index), dtype) for port, dtype in zip(outs, wanted, strict=True)]
+
     try:
         loaded.allocate_tensors()
-        for at, values in enumerate(tensors.samples(reference / "inputs")):
-            for port, value in zip(ins, values, strict=True):
-                loaded.set_tensor(port.index, port.encode(value, notes))
-            started = time.perf_counter()
-            loaded.invoke()
-            times.append(1000 * (time.perf_counter() - started))
-            results = [
-                port.decode(np.asarray(loaded.get_tensor(port.index)), w) for port, w in zip(outs, wanted, strict=True)
-            ]
-            tensors.save_sample(folder, at, results)
+        times = tensors.run_samples(reference, folder, compute)
     except (ValueError, RuntimeError) as problem:
         raise Error(
             f"LiteRT cannot run the converted model: {gist(problem)}; replace that op, or change PRECISION."
         ) from problem
     package = "ai_edge_litert" if type(loaded).__module__.startswith("ai_edge") else "tensorflow"
     version = f"{package} {importlib.import_module(package).__version__}"
-    return {"times_ms": times[1:], "notes": sorted(notes), "engine": version}  # The first run is the warm-up.
+    return {"times_ms": times, "notes": sorted(notes), "engine": version}
 
 
 def slots(loaded: Any) -> Iterator[list[raw_runners.Slot]]:
@@ -265,7 +258,7 @@ def collect(config: Config, converted: Path, reference: Path, job: Path, runner:
     raw_runners.check_runtime(kind, printed, config, count)
     order, wanted = [detail["index"] for detail in loaded.get_output_details()], tensors.output_dtypes(reference)
     for at in range(count):
-        arrays = raw_runners.read_outputs(job / "out", at, out_slots)
+        arrays = raw_runners.read_outputs(raw_runners.output_files(job / "out", at, out_slots), out_slots)
         tensors.save_sample(
             folder, at, [p.decode(arrays[order.index(p.index)], w) for p, w in zip(outs, wanted, strict=True)]
         )

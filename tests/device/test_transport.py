@@ -64,7 +64,7 @@ def test_a_link_lost_after_the_outputs_were_written(rig, tmp_path, real_runner):
         ('./real "$@"; kill -SEGV $$', ["crashed (SIGSEGV)", "passes on the host"]),
         ("echo no licence; exit 3", ["exit status 3", "no licence"]),
         ("exit 0", ["without writing"]),
-        ('./real "$@"; rm out/8_0.raw', ["sample 8"]),
+        ('./real "$@"; rm out/8_0.raw', ["8_0.raw"]),
         ('./real "$@"; echo >>out/3_0.raw', ["21 bytes"]),
         ("trap '' HUP TERM; sleep 987", ["did not finish in 3 s"]),
     ],

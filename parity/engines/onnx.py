@@ -1,0 +1,98 @@
+"""ONNX Runtime, through tf2onnx."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity import Error, binding, inputs, tensors
+from parity.keys import Config
+from parity.process import gist
+from parity.tensors import Spec
+
+PACKAGES = ["onnxruntime==1.32.0", "tf2onnx==1.17.0", "onnx==1.24.0"]
+SUPPORTS = {"local": ("fp32", "fp16", "int8")}
+FILE = "model.onnx"
+OPSET = 17
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # 1.32 reports home unless this is set before it is imported.
+
+
+def session(file: Path, threads: int = 1) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    try:
+        return onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
+    except Exception as problem:  # Its errors share no narrower class.
+        lacking = re.search(r"No Op registered for (\w+)|implementation for (\w+)", str(problem))
+        why = f"it has no op for {lacking[1] or lacking[2]} on these types" if lacking else gist(problem)
+        raise Error(f"ONNX Runtime cannot load the converted model: {why}; replace that part, or cut it off.") from None
+
+
+def convert(config: Config, folder: Path) -> dict[str, Any]:
+    import tf2onnx
+
+    from parity import graph, plain
+
+    source, frozen = plain.load(config)
+    feeds, fetches = ([graph.full(name) for name in side] for side in (frozen.feeds, frozen.fetches))
+    try:
+        proto, _ = tf2onnx.convert.from_graph_def(frozen.definition, None, feeds, list(dict.fromkeys(fetches)), OPSET)
+    except Exception as problem:  # of whatever kind its handlers trip on
+        raise Error(
+            f"tf2onnx cannot convert this model: {gist(problem)}; replace that part, or cut it off."
+        ) from problem
+    (folder / FILE).write_bytes(proto.SerializeToString())
+    session(folder / FILE)  # tf2onnx 1.17 passes an op that it does not know without complaint.
+    notes = []
+    if config.wanted_precision == "fp16":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        halved = convert_float_to_float16(proto, max_finite_val=65504, keep_io_types=True)
+        (folder / FILE).write_bytes(halved.SerializeToString())
+    if config.wanted_precision == "int8":
+        from onnxruntime import quantization
+
+        plan = inputs.calibration(source.inputs, config)
+        samples = (dict(zip(feeds, values, strict=True)) for values in plan)
+        reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(samples, None)})
+        quantization.quantize_static(folder / FILE, folder / FILE, reader(), per_channel=True)
+        notes = [plan.note] * bool(plan.note)
+    return {"precision": config.wanted_precision, "notes": notes, "inputs": feeds, "outputs": fetches}
+
+
+def adopt(config: Config, folder: Path) -> dict[str, Any]:
+    session(folder / FILE)
+    return {"precision": config.wanted_precision, "notes": []}
+
+
+def describe(config: Config) -> tuple[list[Spec], list[str]]:
+    loaded, specs = session(Path(str(config.converted_model))), []
+    for one in loaded.get_inputs():
+        kind = one.type.removeprefix("tensor(").removesuffix(")")
+        shape = tuple(size if isinstance(size, int) else None for size in one.shape)
+        specs.append(Spec(one.name.removesuffix(":0"), shape, np.dtype("float32" if kind == "float" else kind)))
+    return specs, [one.name.removesuffix(":0") for one in loaded.get_outputs()]
+
+
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
+    import onnxruntime
+
+    loaded = session(converted / FILE, config.threads)
+    offered = ([one.name for one in side] for side in (loaded.get_inputs(), loaded.get_outputs()))
+    feeds, fetches = binding.names(config, converted, reference, *offered)
+    try:
+        times = tensors.run_samples(
+            reference, folder, lambda values: loaded.run(fetches, dict(zip(feeds, values, strict=True)))
+        )
+    except Exception as problem:
+        if isinstance(problem, OSError | MemoryError):
+            raise
+        raise Error(f"ONNX Runtime cannot run the converted model: {gist(problem)}; check its inputs.") from problem
+    return {"times_ms": times, "notes": [], "engine": f"onnxruntime {onnxruntime.__version__}"}

@@ -1,0 +1,247 @@
+"""One list of cases on every real engine, and a test for each engine's known way of failing silently."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from parity import Error, engines, tensors
+from tests import nets
+from tests.conftest import EXAMPLE, finish, make_command, verdicts
+from tests.nets import save_graph, weights
+
+ENGINES = ["litert", "mnn", "onnx", "paddle", "mace"]
+
+
+def outside(variable, what):
+    if not os.environ.get(variable):
+        pytest.skip(f"needs {what}: set {variable}")
+    return os.environ[variable]
+
+
+def keys_for(engine):
+    if engine == "paddle" and not (engines.own_environment(engine) / "installed.txt").exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Paddle-Lite: make setup ENGINE=paddle")
+    if engine == "mace":
+        home, python = outside("MACE_HOME", "a built MACE"), outside("MACE_PYTHON", "Python with TensorFlow 1")
+        return {"ENGINE": engine, "MACE_HOME": home, "ENGINE_PYTHON": python}
+    return {"ENGINE": engine}
+
+
+@pytest.fixture
+def on(judged, make):
+    """Paddle-Lite lives in another interpreter, so it goes through make."""
+
+    def run(engine, model, **keys):
+        keys = keys_for(engine) | keys
+        if engine != "paddle":
+            return judged(model, **keys)
+        ended = make(f"TF_MODEL_FILE_PATH={model}", *(f"{key}={value}" for key, value in keys.items()))
+        if ended.verdict == "error":
+            raise Error(ended.report["message"])
+        return {one["name"]: one for one in ended.report["outputs"]}
+
+    return run
+
+
+def depthwise_and_batch_norm(new):
+    x = tf.nn.depthwise_conv2d(new("in/put.1", [None, 9, 8, 4]), weights(3, 3, 4, 1), [1, 2, 2, 1], "SAME")
+    gamma, beta, mean, variance = abs(weights(4, 4)) + 0.5
+    x = tf.compat.v1.nn.fused_batch_norm(x, 9 * gamma, 4 * beta, mean, variance, is_training=False)[0]
+    tf.identity(tf.nn.max_pool2d(tf.nn.relu6(x), 2, 1, "VALID"), "y")
+
+
+def two_inputs(new):
+    x = tf.matmul(new("x", [1, 6]), weights(6, 2))
+    tf.multiply(x, tf.cast(new("x_size", [1, 2], tf.int32), tf.float32), "y")
+
+
+def two_outputs(new):
+    """The first is used again, inside what an engine would fuse."""
+    x = tf.nn.bias_add(tf.nn.conv2d(new("x", [1, 6, 5, 3]), weights(3, 3, 3, 5), 1, "SAME"), weights(2, 5)[0], name="zeta")
+    tf.identity(tf.nn.relu(x), "alpha")
+
+
+CASES = {"depthwise": (depthwise_and_batch_norm, "y"), "two inputs": (two_inputs, "y"), "two outputs": (two_outputs, "zeta,alpha")}
+PUBLISHED = {
+    "mlperf-tiny/pretrainedResnet.h5": {"INPUT_RANGE": "0,255"},
+    "mlperf-tiny/vww_96.h5": {"INPUT_RANGE": "0,1"},
+    "mlperf-tiny/ad01.h5": {},
+    "mlperf-tiny/kws_ref_model": {},
+    "espcn/ESPCN_x2.pb": {"INPUT_SHAPE": "1,20,16,1"},
+    "tf2onnx/ae0.pb": {},
+    "tf2onnx/fc-layers.pb": {},
+    "tf2onnx/lstm.pb": {"INPUT_DATA": "keep_prob=1"},
+    "tf2onnx/regression_sm": {"INPUT_SHAPE": "1,3"},
+    "tf-serving/half_plus_two_cpu": {},
+    "hand-gesture/keypoint_classifier.hdf5": {},
+    "arm-kws/DS_CNN_S.pb": {"TF_INPUT_NODE": "Mfcc", "INPUT_SHAPE": "1,49,10", "INPUT_RANGE": "-50,21"},
+    "dtln/dtln_saved_model": {},
+    "engine-faults/uneven_padding.pb": {},
+    "engine-faults/large_softplus.pb": {},
+}
+# What is not a pass: "fail", or words of the refusal.
+EXCEPTIONS = {
+    "dtln/dtln_saved_model": dict.fromkeys(ENGINES, "stateful"),
+    "engine-faults/uneven_padding.pb": {"mnn": "fail"},
+    "engine-faults/large_softplus.pb": {"mnn": "fail"},
+}
+
+
+@pytest.fixture(scope="module")
+def mobilenet(tmp_path_factory):
+    nets.mobilenet(96).save(file := tmp_path_factory.mktemp("net") / "mobilenet.keras")
+    return file
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+class TestEveryEngine:
+    def test_a_conv_net_at_each_precision(self, on, engine):
+        precisions = engines.declared(engine, "SUPPORTS")["local"]
+        found = [on(engine, EXAMPLE, PRECISION=precision)["probabilities"] for precision in precisions]
+        assert {one["verdict"] for one in found} == {"pass"}
+        assert found[0]["value"] < 1e-4 < min([one["value"] for one in found[1:]], default=1)
+
+    @pytest.mark.parametrize("case", CASES)
+    def test_case(self, on, engine, case, tmp_path):
+        build, outputs = CASES[case]
+        found = on(engine, save_graph(tmp_path / "g.pb", build), TF_OUTPUT_NODE=outputs)
+        assert verdicts(found) == dict.fromkeys(outputs.split(","), "pass")
+
+    def test_mobilenet_v2(self, on, engine, mobilenet):
+        assert verdicts(on(engine, mobilenet)) == {"predictions": "pass"}
+
+    def test_an_op_that_it_lacks_is_named(self, on, engine, tmp_path):
+        with pytest.raises(Error, match="BesselI0e"):
+            on(engine, save_graph(tmp_path / "g.pb", lambda new: tf.math.bessel_i0e(new("x", [1, 4]))))
+
+    def test_a_file_that_is_not_its_model(self, on, engine, tmp_path):
+        (tmp_path / "junk.pb").write_bytes(bytes(range(256)))
+        with pytest.raises(Error, match="again|weights belong"):
+            on(engine, EXAMPLE, CONVERTED_MODEL=tmp_path / "junk.pb")
+
+    def test_it_opens_no_outside_connection_and_installs_nothing(self, engine, tmp_path):
+        if not shutil.which("strace"):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("needs strace")
+        (tmp_path / "model.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
+        (home := tmp_path / "home").mkdir()
+        trace = ["unshare", "-rn", "strace", "-f", "--seccomp-bpf", "-o", "trace", "-e", "connect,sendto,sendmsg,execve"]
+        command = make_command(*(f"{key}={value}" for key, value in keys_for(engine).items()))
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+        ended = finish(trace + command, tmp_path, tmp_path / "build/report.json", env=environment | {"HOME": str(home)})
+        calls = (tmp_path / "trace").read_text()
+        assert ended.verdict == "pass" and "validate.py" in calls
+        assert not any(word in calls for word in ("AF_INET", '"pip"', "pip install", "bazel build", "cmake-generate"))
+        assert not [file for file in home.rglob("*") if file.is_file() and file.name != "keras.json"]
+
+
+@pytest.mark.parametrize("engine", ENGINES[1:])
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published(on, published, engine, name):
+    outcome = EXCEPTIONS.get(name, {}).get(engine, "pass")
+    if outcome in ("pass", "fail"):
+        assert set(verdicts(on(engine, published / name, **PUBLISHED[name])).values()) == {outcome}
+    else:
+        with pytest.raises(Error, match=outcome):
+            on(engine, published / name, **PUBLISHED[name])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["ENGINE=onnx", "RUNTIME=cpu"], "does not support RUNTIME=cpu"),
+        (["ENGINE=paddle", "PRECISION=int8"], "does not support"),
+        (["ENGINE=mnn", "RUNTIME=gpu"], "ModuleBasic.out"),
+        (["ENGINE=mace"], "MACE_HOME"),
+        (["RUNTIME=dsp"], "benchmark_model"),
+        (["BACKEND=vulkan"], "would not reach"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_converting(make, tmp_path, words, message):
+    make(*words, "BUILD_DIR=b").assert_error(message)
+    assert not (tmp_path / "b").exists()
+
+
+@pytest.mark.parametrize("engine", ["mnn", "onnx", "mace"])
+def test_a_converted_model_is_bound_by_name(on, judged, engine, tmp_path):
+    file = save_graph(tmp_path / "g.pb", two_inputs)
+    on(engine, file)
+    converted = judged.converted / engines.declared(engine, "FILE")
+    assert verdicts(on(engine, file, CONVERTED_MODEL=converted, TF_INPUT_NODE="x_size,x")) == {"y": "pass"}
+
+
+def test_mnn_s_settings_reach_it(judged, monkeypatch):
+    import MNN
+
+    seen, real = [], MNN.nn.create_runtime_manager
+    monkeypatch.setattr(MNN.nn, "create_runtime_manager", lambda given: seen.extend(given) or real(given))
+    assert verdicts(judged(EXAMPLE, ENGINE="mnn", THREADS=2, PRECISION_MODE="low")) == {"probabilities": "pass"}
+    assert seen == [{"backend": 0, "precision": 2, "numThread": 2}] and "MNN.tools" not in sys.modules
+    with pytest.raises(Error, match="no metal back end"):
+        judged(EXAMPLE, ENGINE="mnn", BACKEND="metal")
+
+
+@pytest.fixture
+def variable_files(judged, tmp_path):
+    def build(new):
+        two_outputs(new)
+        tf.multiply(tf.cast(new("n", [2], tf.int32), tf.float32), 3, "thrice")
+
+    judged(save_graph(tmp_path / "g.pb", build), ENGINE="mnn")
+    for file in judged.converted / "model.mnn", judged.actual / "input.mnn", judged.actual / "output.mnn":
+        shutil.copy(file, tmp_path)
+    judged("g.pb", ENGINE="mnn", SEED=1)
+    shutil.copy(judged.actual / "output.mnn", tmp_path / "other.mnn")
+
+
+def test_mnn_variable_files_stand_in_for_tensorflow(make, variable_files, tmp_path):
+    (tmp_path / "model.config").write_text("ENGINE=mnn\nCONVERTED_MODEL=model.mnn\nINPUT_DATA=input.mnn\nRULE=max\n")
+    ended = make("EXPECTED_DATA=output.mnn")
+    assert ended.verdict == "pass" and [one["shape"] for one in ended.report["outputs"]] == [[1, 6, 5, 5], [2]], ended.text
+    assert make("EXPECTED_DATA=other.mnn").verdict == "fail"
+    make("EXPECTED_DATA=model.mnn").assert_error("not a file of MNN variables")
+
+
+def test_mnn_variable_files_are_inputs_for_any_engine(judged, variable_files):
+    first = next(tensors.samples(judged.reference.parent.parent / "run0/reference/inputs"))
+    assert set(verdicts(judged("g.pb", INPUT_DATA="input.mnn")).values()) == {"pass"}
+    assert all(map(np.array_equal, first, next(tensors.samples(judged.reference / "inputs"))))
+
+
+def test_mnn_s_own_test_program_takes_the_variable_files(variable_files, tmp_path):
+    program = Path(outside("MNN_TOOLS", "MNN's built tools"), "testModel_expr.out")
+    said = [
+        subprocess.run([program, "model.mnn", "input.mnn", name, "0", "0.001"], cwd=tmp_path, capture_output=True).stdout
+        for name in ("output.mnn", "other.mnn")
+    ]
+    assert [b"Correct!" in one for one in said] == [True, False]
+
+
+def test_paddle_lite_s_own_job_from_a_config(make, tmp_path):
+    """An optimised model, a picture or text, the integer size, and inline values."""
+    keys_for("paddle")
+
+    def build(new):
+        colour = tf.reduce_mean(new("image", [1, 3, 8, 8]), [2, 3])
+        tf.matmul(colour, np.float32([[1, 0], [0, 1], [1, 1]])) * tf.cast(new("size", [1, 2], tf.int32), tf.float32)
+
+    words = [f"TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}", "ENGINE=paddle"]
+    shutil.copy(make(*words, target="convert").text.strip(), tmp_path / "m.nb")
+    shutil.copy(make(*words, "RUNTIME=cpu", "RUNNER=g.pb", target="convert").text.strip(), tmp_path / "arm.nb")
+    (tmp_path / "a.png").write_bytes(tf.io.encode_png(np.full((20, 20, 3), [255, 51, 0], np.uint8)).numpy())
+    (tmp_path / "a.txt").write_text("2.0\n" * 64 + "0.2\n" * 64 + "-0.5\n" * 64)
+    config = "ENGINE=paddle CONVERTED_MODEL=m.nb IMAGE_MEAN=0.5,0.1,0.2 IMAGE_STD=0.25,0.5,0.4 OUT_VALUES=912,-182.4"
+    (tmp_path / "model.config").write_text(f"{config} INPUT_DATA=a.png:608,608".replace(" ", "\n"))
+    assert [make(*more).verdict for more in ([], ["INPUT_DATA=a.txt:608,608"], ["INPUT_DATA=a.txt:608,607"])] == ["pass", "pass", "fail"]
+    make("CONVERTED_MODEL=arm.nb").assert_error("optimised for arm")
+
+
+def test_paddle_lite_is_not_run_on_numpy_2(make, tmp_path):
+    keys_for("paddle")
+    (tmp_path / "sitecustomize.py").write_text("import sys\nif 'run_here' in sys.argv:\n    import numpy\n    numpy.__version__ = '2.0'")
+    make("ENGINE=paddle", env=os.environ | {"PYTHONPATH": str(tmp_path)}).assert_error("fed zeros")
