@@ -3,10 +3,13 @@
 
 With CONVERTED_MODEL, that file is checked and taken instead. The result is cached under a hash of what decides it,
 and the converter runs in a process of its own, with its chatter in a log beside the result.
+
+Given a graph instead of a config (convert.py GRAPH.pb), it prints layer code for MP-SPDZ's tf.mpc and nothing else.
 """
 
 from __future__ import annotations
 
+import tempfile
 from pathlib import Path
 
 from parity import cache, engines, process, run, script
@@ -21,11 +24,27 @@ def convert(current: run.Run) -> Path:
     return folder / str(cache.read_json(folder / "about.json")["file"])
 
 
+def is_model(file: Path) -> bool:
+    return file.suffix in (".pb", ".pbtxt", ".bin", ".h5", ".hdf5", ".keras") or (file / "saved_model.pb").exists()
+
+
+def print_layer_code(graph: str, settings: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        (config := Path(name, "config")).touch()
+        own = [f"TF_MODEL_FILE_PATH={graph}", "ENGINE=mpspdz", f"BUILD_DIR={name}"]
+        with run.opened(str(config), *settings, *own) as current:
+            process.call_logged(process.parity("mpc.drop_in", "main", current.folder), "Converting")
+            print((current.folder / "layers").read_text(), end="")
+
+
 def main() -> int:
     parser = script.Parser(__doc__)
-    parser.add_argument("config", help="such as model.config")
+    parser.add_argument("config", help="such as model.config; or GRAPH.pb")
     parser.add_argument("settings", nargs="*", metavar="KEY=value", help="overrides the config")
     flags = parser.parse_args()
+    if is_model(Path(flags.config)):
+        print_layer_code(flags.config, flags.settings)
+        return 0
     with run.opened(flags.config, *flags.settings) as current:
         current.announce(convert(current), flags.config)
     return 0

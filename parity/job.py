@@ -35,6 +35,7 @@ def host_command(current: run.Run, folder: Path) -> list[str]:
 def time_limit(current: run.Run, device: bool) -> int:
     slack, slower = (300, 2000) if device else (60, 100)
     usual = slack + slower * cache.read_json(current.reference / "about.json")["seconds"]
+    usual += engines.declared(current.config.engine, "EXTRA_SECONDS") or 0
     return max(1, round(current.config.timeout or usual))
 
 

@@ -180,6 +180,11 @@ class Config:
     backend: str | None = key(choice("cpu", "opencl", "vulkan", "metal"), "", "MNN's; opencl on gpu, else cpu")
     precision_mode: str | None = key(choice("normal", "high", "low", "bf16"), "", "MNN's; low for fp16, else high")
     mace_home: Path | None = key(path, "", "A checkout of MACE in which it has been built")
+    mpspdz_home: Path | None = key(path, "", "An MP-SPDZ installation")
+    mpc_f: int = key(whole(4, 64), "16", "Fractional bits of MP-SPDZ's fixed point")
+    mpc_k: int = key(whole(12, 128), "31", "All its bits")
+    mpc_ring: int = key(whole(32, 512), "64", "Bits of the ring, at least twice MPC_K")
+    mpc_protocol: str = key(choice("emulator", "replicated-ring"), "emulator", "The latter listens on all interfaces")
     threads: int = key(whole(1, 256), "1", "Threads for the engine")
 
     input_data: list[Source | None] | None = key(each(source), "", "Per input: files or numbers; else generated")

@@ -105,8 +105,11 @@ def from_graph(definition: Any, config: Config, known: dict[str, str] | None = N
         )
     ins, outs = ({name: known.get(name, name) for name in side} for side in (config.tf_input_node or [], outputs))
     needed = graph.pruned(Graph(definition, [], [*ins.values(), *outs.values()]))
-    if any(op.startswith("Var") for op in graph.op_types(Graph(needed, list(ins.values()), list(outs.values())))):
-        raise Error("The graph holds variables but not their values; freeze it, or name its SavedModel instead.")
+    for node in graph.upstream(Graph(needed, list(ins.values()), list(outs.values()))):
+        if node.op.startswith("Var"):
+            raise Error(
+                f"The graph holds the variable {node.name} but not its value; freeze it, or name its SavedModel."
+            )
     for node in needed.node:
         if node.op in FROZEN_FORM:
             node.op = FROZEN_FORM[node.op]

@@ -6,7 +6,6 @@ limit. The second (2018) has --input_file and --mace_runtime: NHWC on both sides
 
 from __future__ import annotations
 
-import os
 import tempfile
 from argparse import Namespace
 from dataclasses import replace
@@ -67,9 +66,7 @@ def expected_for(flags: Namespace, data: Path, shape: tuple[int, ...], folder: P
     given = {key: (value, [str(folder)]) for key, value in settings.items()}
     cache.model_path(config.build(given))
     cache.write_json(folder / "settings.json", given)
-    log = Path(tempfile.gettempdir(), f"parity-{os.urandom(8).hex()}.log")  # left there if TensorFlow fails
-    process.call(process.parity("reference", "main", folder, folder), "TensorFlow", log, 1800)
-    log.unlink()
+    process.call_logged(process.parity("reference", "main", folder, folder), "TensorFlow")
     (series, *others) = tensors.open_folder(folder / "expected").values()
     if others:
         raise Error("--output_node takes one name; use a config for several outputs.")

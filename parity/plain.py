@@ -95,9 +95,10 @@ def tapped(plain: Graph) -> Graph:
 
 def in_order(plain: Graph) -> Graph:
     """Each node after its inputs, and without attributes that only say the default: TensorFlow 1 knows fewer."""
-    ordered = graph.imported(plain.definition).as_graph_def()
+    loaded = graph.imported(plain.definition)
+    ordered = loaded.as_graph_def()
     for node in ordered.node:
-        for attr in tf.compat.v1.get_default_graph()._get_op_def(node.op).attr if node.op in dir(tf.raw_ops) else []:
+        for attr in loaded.get_operation_by_name(node.name).op_def.attr:
             kept = attr.name in ("data_format", "shape") or attr.type == "type"
             if not kept and attr.HasField("default_value") and node.attr.get(attr.name) == attr.default_value:
                 del node.attr[attr.name]

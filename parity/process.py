@@ -43,6 +43,10 @@ def gist(problem: object) -> str:
     return text[:300] + " [...]" if len(text) > 300 else text or type(problem).__name__
 
 
+def last_line(said: str) -> str:
+    return gist(said.strip().rpartition("\n")[2] or "it said nothing")
+
+
 def explain(problem: BaseException) -> str:
     if isinstance(problem, Error):
         return str(problem)
@@ -108,6 +112,13 @@ def call(
         raise Error(f"{said} Log: {log}")
     if child.returncode:
         raise Error(f"{what} {ending(child.returncode)}; its command and output are in {log}")
+
+
+def call_logged(command: Sequence[str], what: str) -> None:
+    """For work without a BUILD_DIR. Its log is left among the temporary files only if it fails."""
+    log = Path(tempfile.gettempdir(), f"parity-{os.urandom(8).hex()}.log")
+    call(command, what, log, 1800)
+    log.unlink()
 
 
 def tell(command: Sequence[str], folder: Path) -> tuple[int, str]:

@@ -26,6 +26,7 @@ RUN_KEYS = (
     "RUNTIME",
     "RUNNER",
     "THREADS",
+    "MPC_PROTOCOL",
     "BACKEND",
     "PRECISION_MODE",
     "CONVERTED_",

@@ -25,6 +25,7 @@ class Precision:
     own_rounding: float  # what storing an element may change, as a share of that element
     peak: float = 1  # the weight of the largest error, which varies more from draw to draw than the RMS
     doubt: float = 0  # up to this error over spread, sound conversions and faults are both seen
+    grain: float = 0  # the step of fixed point, which does not shrink with the values
 
 
 PRECISIONS = {
@@ -36,6 +37,14 @@ PRECISIONS = {
 MAX_LIMIT = 0.1
 SUM_ROUNDING = 10 * 2**-23  # of the largest value: a small element may be the difference of large ones
 LIVELIER = "give real INPUT_DATA or the right INPUT_RANGE, or judge an earlier tensor with TF_OUTPUT_NODE."
+
+
+def precision_named(name: str) -> Precision:
+    """`fixed16` is fixed point with 16 fractional bits. Each bit fewer doubles the limit, up to that of int8."""
+    if not name.startswith("fixed"):
+        return PRECISIONS[name]
+    grain, floats = 2.0 ** -int(name.removeprefix("fixed")), PRECISIONS["fp32"]
+    return replace(floats, limit=min(max(1024 * grain, floats.limit), PRECISIONS["int8"].limit), grain=grain)
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,7 @@ class Test:
 def test_for(criterion: Criterion, expected: Sequence[Tensor]) -> Test:
     dtype, rule, tolerance = expected[0].dtype, criterion.rule or "auto", criterion.tolerance
     halves = dtype.kind == "f" and dtype.itemsize == 2 and criterion.precision == "fp32"
-    precision = PRECISIONS["fp16" if halves else criterion.precision]
+    precision = precision_named("fp16" if halves else criterion.precision)
     if dtype.kind in "biu" and (rule != "abs" or tolerance is None):
         rule, tolerance = "exact", 0
     defaults = {"abs": criterion.abs_limit, "max": MAX_LIMIT, "cosine": criterion.cosine_limit or precision.cosine}
@@ -165,7 +174,8 @@ def decide(
     if metrics.bad_expected:
         return "inconclusive", f"has {metrics.bad_expected} NaN or infinite values in the reference itself; {LIVELIER}"
     floats, error = expected[0].dtype.kind in "fc", metrics.max_error.max()
-    step, noise = (share * metrics.extent * floats for share in (test.precision.step, test.precision.noise))
+    step = max(test.precision.step * metrics.extent, test.precision.grain) * floats
+    noise = max(test.precision.noise * metrics.extent, 4 * test.precision.grain) * floats
     still = metrics.extent == 0 and not constant if test.lone else metrics.max_spread <= 2 * step
     objection = test.objection(metrics)
     if objection and test.rule == "auto" and not test.lone:

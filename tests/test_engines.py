@@ -63,11 +63,17 @@ def two_inputs(new):
 
 def two_outputs(new):
     """The first is used again, inside what an engine would fuse."""
-    x = tf.nn.bias_add(tf.nn.conv2d(new("x", [1, 6, 5, 3]), weights(3, 3, 3, 5), 1, "SAME"), weights(2, 5)[0], name="zeta")
+    x = tf.nn.bias_add(
+        tf.nn.conv2d(new("x", [1, 6, 5, 3]), weights(3, 3, 3, 5), 1, "SAME"), weights(2, 5)[0], name="zeta"
+    )
     tf.identity(tf.nn.relu(x), "alpha")
 
 
-CASES = {"depthwise": (depthwise_and_batch_norm, "y"), "two inputs": (two_inputs, "y"), "two outputs": (two_outputs, "zeta,alpha")}
+CASES = {
+    "depthwise": (depthwise_and_batch_norm, "y"),
+    "two inputs": (two_inputs, "y"),
+    "two outputs": (two_outputs, "zeta,alpha"),
+}
 PUBLISHED = {
     "mlperf-tiny/pretrainedResnet.h5": {"INPUT_RANGE": "0,255"},
     "mlperf-tiny/vww_96.h5": {"INPUT_RANGE": "0,1"},
@@ -88,7 +94,7 @@ PUBLISHED = {
 # What is not a pass: "fail", or words of the refusal.
 EXCEPTIONS = {
     "dtln/dtln_saved_model": dict.fromkeys(ENGINES, "stateful"),
-    "engine-faults/uneven_padding.pb": {"mnn": "fail"},
+    "engine-faults/uneven_padding.pb": {"mnn": "fail", "paddle": "middle/conv"},
     "engine-faults/large_softplus.pb": {"mnn": "fail"},
 }
 
@@ -122,7 +128,7 @@ class TestEveryEngine:
 
     def test_a_file_that_is_not_its_model(self, on, engine, tmp_path):
         (tmp_path / "junk.pb").write_bytes(bytes(range(256)))
-        with pytest.raises(Error, match="again|weights belong"):
+        with pytest.raises(Error, match=r"again|weights belong"):
             on(engine, EXAMPLE, CONVERTED_MODEL=tmp_path / "junk.pb")
 
     def test_it_opens_no_outside_connection_and_installs_nothing(self, engine, tmp_path):
@@ -130,7 +136,17 @@ class TestEveryEngine:
             (pytest.fail if os.environ.get("CI") else pytest.skip)("needs strace")
         (tmp_path / "model.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
         (home := tmp_path / "home").mkdir()
-        trace = ["unshare", "-rn", "strace", "-f", "--seccomp-bpf", "-o", "trace", "-e", "connect,sendto,sendmsg,execve"]
+        trace = [
+            "unshare",
+            "-rn",
+            "strace",
+            "-f",
+            "--seccomp-bpf",
+            "-o",
+            "trace",
+            "-e",
+            "connect,sendto,sendmsg,execve",
+        ]
         command = make_command(*(f"{key}={value}" for key, value in keys_for(engine).items()))
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
         ended = finish(trace + command, tmp_path, tmp_path / "build/report.json", env=environment | {"HOME": str(home)})
@@ -202,7 +218,9 @@ def variable_files(judged, tmp_path):
 def test_mnn_variable_files_stand_in_for_tensorflow(make, variable_files, tmp_path):
     (tmp_path / "model.config").write_text("ENGINE=mnn\nCONVERTED_MODEL=model.mnn\nINPUT_DATA=input.mnn\nRULE=max\n")
     ended = make("EXPECTED_DATA=output.mnn")
-    assert ended.verdict == "pass" and [one["shape"] for one in ended.report["outputs"]] == [[1, 6, 5, 5], [2]], ended.text
+    assert ended.verdict == "pass" and [one["shape"] for one in ended.report["outputs"]] == [[1, 6, 5, 5], [2]], (
+        ended.text
+    )
     assert make("EXPECTED_DATA=other.mnn").verdict == "fail"
     make("EXPECTED_DATA=model.mnn").assert_error("not a file of MNN variables")
 
@@ -216,7 +234,9 @@ def test_mnn_variable_files_are_inputs_for_any_engine(judged, variable_files):
 def test_mnn_s_own_test_program_takes_the_variable_files(variable_files, tmp_path):
     program = Path(outside("MNN_TOOLS", "MNN's built tools"), "testModel_expr.out")
     said = [
-        subprocess.run([program, "model.mnn", "input.mnn", name, "0", "0.001"], cwd=tmp_path, capture_output=True).stdout
+        subprocess.run(
+            [program, "model.mnn", "input.mnn", name, "0", "0.001"], cwd=tmp_path, capture_output=True
+        ).stdout
         for name in ("output.mnn", "other.mnn")
     ]
     assert [b"Correct!" in one for one in said] == [True, False]
@@ -237,11 +257,17 @@ def test_paddle_lite_s_own_job_from_a_config(make, tmp_path):
     (tmp_path / "a.txt").write_text("2.0\n" * 64 + "0.2\n" * 64 + "-0.5\n" * 64)
     config = "ENGINE=paddle CONVERTED_MODEL=m.nb IMAGE_MEAN=0.5,0.1,0.2 IMAGE_STD=0.25,0.5,0.4 OUT_VALUES=912,-182.4"
     (tmp_path / "model.config").write_text(f"{config} INPUT_DATA=a.png:608,608".replace(" ", "\n"))
-    assert [make(*more).verdict for more in ([], ["INPUT_DATA=a.txt:608,608"], ["INPUT_DATA=a.txt:608,607"])] == ["pass", "pass", "fail"]
+    assert [make(*more).verdict for more in ([], ["INPUT_DATA=a.txt:608,608"], ["INPUT_DATA=a.txt:608,607"])] == [
+        "pass",
+        "pass",
+        "fail",
+    ]
     make("CONVERTED_MODEL=arm.nb").assert_error("optimised for arm")
 
 
 def test_paddle_lite_is_not_run_on_numpy_2(make, tmp_path):
     keys_for("paddle")
-    (tmp_path / "sitecustomize.py").write_text("import sys\nif 'run_here' in sys.argv:\n    import numpy\n    numpy.__version__ = '2.0'")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nif 'run_here' in sys.argv:\n    import numpy\n    numpy.__version__ = '2.0'"
+    )
     make("ENGINE=paddle", env=os.environ | {"PYTHONPATH": str(tmp_path)}).assert_error("fed zeros")

@@ -98,7 +98,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
         status, said = process.tell([*command, "--config", str(folder / "mace.yml"), "--output", "out"], scratch)
         if status or not (scratch / "out/model/model/model.data").exists():
             lacking = re.search(r"op type (\w+) yet|Op type not registered '(\w+)'|op=(\w+)|name=(\w+); sig", said)
-            why = f"it cannot take {next(filter(None, lacking.groups()))}" if lacking else process.gist(said[-300:])
+            why = f"it cannot take {next(filter(None, lacking.groups()))}" if lacking else process.last_line(said)
             raise Error(f"MACE cannot convert this model: {why}; replace that part, and check ENGINE_PYTHON.")
         for file in FILE, "model.data":
             (scratch / "out/model/model" / file).rename(folder / file)
@@ -206,8 +206,6 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[
         script = "TUNING=0 SAMPLES={samples}; mkdir out cache\n".format(**tensors.listing(reference / "inputs"))
         status, said = process.tell(["sh", "-c", script + stage(config, converted, reference, job, runner)[0]], job)
         if status:
-            raise Error(
-                f"mace_run {process.ending(status)}: {process.gist(said[-300:])}; check the model and its names."
-            )
+            raise Error(f"mace_run {process.ending(status)}: {process.last_line(said)}; check the model and its names.")
         (job / "printed").write_text(said, errors="replace")
         return collect(config, converted, reference, job, runner, folder) | {"notes": []}

@@ -39,7 +39,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
     (folder / "graph.pb").unlink()
     if "Converted Success" not in said[0] or not (folder / FILE).exists():  # It returns True whatever happened.
         lacking = ", ".join(sorted(set(re.findall(r"(?i)Tensorflow::(\w+)", said[0]))))
-        why = f"it has no op for {lacking}" if lacking else process.gist(said[0][-300:])
+        why = f"it has no op for {lacking}" if lacking else process.last_line(said[0])
         raise Error(f"MNN cannot convert this model: {why}; replace that part, or cut it off.")
     return {"precision": config.wanted_precision, "notes": [], "inputs": frozen.feeds, "outputs": frozen.fetches}
 

@@ -32,7 +32,8 @@ def session(file: Path, threads: int = 1) -> Any:
     except Exception as problem:  # Its errors share no narrower class.
         lacking = re.search(r"No Op registered for (\w+)|implementation for (\w+)", str(problem))
         why = f"it has no op for {lacking[1] or lacking[2]} on these types" if lacking else gist(problem)
-        raise Error(f"ONNX Runtime cannot load the converted model: {why}; replace that part, or cut it off.") from None
+        remedy = "replace that part, or cut it off" if lacking else "convert it again"
+        raise Error(f"ONNX Runtime cannot load the converted model: {why}; {remedy}.") from None
 
 
 def convert(config: Config, folder: Path) -> dict[str, Any]:

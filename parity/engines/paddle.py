@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 import struct
@@ -104,6 +105,7 @@ def host_target() -> str:
 
 def export(scratch: str, places: str) -> None:
     """In Paddle's environment: graph.pb to model.nb."""
+    os.environ["HOME"] = scratch  # PaddlePaddle leaves generated code in ~/.cache.
     import paddle
     from paddlelite.lite import Opt
     from x2paddle.convert import tf2paddle
@@ -137,6 +139,14 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
         for at, name in enumerate(names)
     }
     for node in frozen.definition.node:
+        if node.op == "Placeholder" and not node.attr["shape"].shape.dim:
+            node.attr["shape"].shape.dim.add(
+                size=1
+            )  # It takes a scalar for an unknown shape, and would prompt for one.
+        if "padding" in node.attr and node.attr["padding"].s == b"EXPLICIT":
+            raise Error(
+                f"x2paddle cannot convert the explicit padding of {node.name} ({node.op}); use a Pad before it."
+            )
         node.name = renamed[node.name]
         node.input[:] = [t.replace(graph.node_of(t), renamed[graph.node_of(t)], 1) for t in node.input]
     cpu = host_target() if config.runtime == "local" else "x86" if "x86" in (config.android_abi or "") else "arm"
@@ -147,7 +157,8 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
         status, said = process.tell(command, Path(scratch))
         if status or not Path(scratch, FILE).exists():
             lacking = re.findall(r"(?m)^=+ (\w+) =+$|unsupported ops?[^:']*[:'] *'?([\w, ]+)", said)
-            why = "it has no op for " + ", ".join(a or b for a, b in lacking) if lacking else process.gist(said[-300:])
+            why = "it has no op for " + ", ".join(a or b for a, b in lacking) if lacking else process.last_line(said)
+            why += "".join(f" (in {op})" for op in re.findall(r'tf_op_mapper.py", line \d+, in ([A-Z]\w+)', said))
             raise Error(f"Paddle-Lite cannot convert this model: {why}; replace that part, or cut it off.")
         Path(scratch, FILE).rename(folder / FILE)
         returned = re.findall(

@@ -1,0 +1,1 @@
+"""Turns a TensorFlow graph into a program for MP-SPDZ."""
