@@ -54,7 +54,7 @@ def read_text(file: Path) -> str:
 
 def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> None:
     """Adds what the file assigns to `values`. The overrides are visible to it."""
-    if not file.is_file() or file.stat().st_size > MAX_BYTES:
+    if not (file.is_file() or str(file) == os.devnull) or file.stat().st_size > MAX_BYTES:
         raise Error(f"There is no config at {file} (a text file of at most 4 MB); name one with CONFIG=FILE.")
     text = read_text(file)
     lines = text.split("\n")

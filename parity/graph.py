@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -140,11 +141,13 @@ def cut(graph: Graph, specs: list[Spec]) -> Graph:
         node = result.node.add(name=name, op="Placeholder")
         node.attr["dtype"].type = tf.as_dtype(spec.dtype).as_datatype_enum
         node.attr["shape"].shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
+    if any(spec.shape == () for spec in specs):
+        result.versions.producer = max(result.versions.producer, 22)  # Before 22, a scalar's shape meant unknown.
     fetches = [renamed.get(short(fetch), short(fetch)) for fetch in graph.fetches]
     return Graph(result, list(renamed.values()), fetches)
 
 
 def imported(definition: GraphDef) -> Any:
     with tf.Graph().as_default() as graph:
-        tf.import_graph_def(definition, name="")
+        tf.import_graph_def(copy.deepcopy(definition), name="")  # It writes default attributes into what it is given.
     return graph

@@ -105,6 +105,15 @@ def in_order(plain: Graph) -> Graph:
     return replace(plain, definition=ordered)
 
 
+def refuse_explicit_padding(plain: Graph, converter: str) -> None:
+    """For converters that crash on it without naming the node, or drop it."""
+    for node in plain.definition.node:
+        if "padding" in node.attr and node.attr["padding"].s == b"EXPLICIT":
+            raise Error(
+                f"{converter} cannot convert the explicit padding of {node.name} ({node.op}); use a Pad before it."
+            )
+
+
 def load(config: Config) -> tuple[model.Model, Graph]:
     source = model.load(config)
     if graph.keeps_state(source.graph):

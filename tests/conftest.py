@@ -30,7 +30,7 @@ class Ended:
         """One message, in the terminal and the report alike."""
         assert self.status == 2, self.text
         assert "Traceback" not in self.text and "Unexpected" not in self.text and "PASS" not in self.text
-        assert self.text.count("ERROR") == 1, self.text
+        assert sum(line.startswith("ERROR") for line in self.text.splitlines()) == 1, self.text
         assert self.verdict == "error"
         for word in words:
             assert word in self.text and word in self.report["message"], self.text

@@ -94,8 +94,9 @@ PUBLISHED = {
 # What is not a pass: "fail", or words of the refusal.
 EXCEPTIONS = {
     "dtln/dtln_saved_model": dict.fromkeys(ENGINES, "stateful"),
-    "engine-faults/uneven_padding.pb": {"mnn": "fail", "paddle": "middle/conv"},
-    "engine-faults/large_softplus.pb": {"mnn": "fail"},
+    "engine-faults/uneven_padding.pb": {"mnn": "fail", "paddle": "middle/conv", "mace": "middle/conv"},
+    "engine-faults/large_softplus.pb": {"mnn": "fail", "mace": "Softplus"},
+    "tf2onnx/lstm.pb": {"mace": "RandomUniform"},
 }
 
 

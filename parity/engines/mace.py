@@ -83,6 +83,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
     source, frozen = plain.load(config)
     frozen = plain.in_order(plain.tapped(frozen))
     ends = plain.ends(frozen)
+    plain.refuse_explicit_padding(frozen, "MACE")
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
         (scratch / "graph.pb").write_bytes(frozen.definition.SerializeToString())
@@ -97,7 +98,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
         command = [str(config.engine_python), "-c", LAUNCHER, str(tools / "convert.py")]
         status, said = process.tell([*command, "--config", str(folder / "mace.yml"), "--output", "out"], scratch)
         if status or not (scratch / "out/model/model/model.data").exists():
-            lacking = re.search(r"op type (\w+) yet|Op type not registered '(\w+)'|op=(\w+)|name=(\w+); sig", said)
+            lacking = re.search(r"op type (\w+) yet|Op type not registered '(\w+)'|not in Op<name=(\w+)", said)
             why = f"it cannot take {next(filter(None, lacking.groups()))}" if lacking else process.last_line(said)
             raise Error(f"MACE cannot convert this model: {why}; replace that part, and check ENGINE_PYTHON.")
         for file in FILE, "model.data":

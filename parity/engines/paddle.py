@@ -131,6 +131,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
     from parity import graph, plain
 
     frozen = plain.tapped(plain.load(config)[1])
+    plain.refuse_explicit_padding(frozen, "x2paddle")
     # x2paddle makes Python identifiers of names, and sorts the inputs by them.
     renamed = {node.name: f"n{at}" for at, node in enumerate(frozen.definition.node)}
     renamed |= {
@@ -143,10 +144,6 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
             node.attr["shape"].shape.dim.add(
                 size=1
             )  # It takes a scalar for an unknown shape, and would prompt for one.
-        if "padding" in node.attr and node.attr["padding"].s == b"EXPLICIT":
-            raise Error(
-                f"x2paddle cannot convert the explicit padding of {node.name} ({node.op}); use a Pad before it."
-            )
         node.name = renamed[node.name]
         node.input[:] = [t.replace(graph.node_of(t), renamed[graph.node_of(t)], 1) for t in node.input]
     cpu = host_target() if config.runtime == "local" else "x86" if "x86" in (config.android_abi or "") else "arm"

@@ -4,7 +4,7 @@
 set -euo pipefail
 home=$(cd "$(dirname "$0")/../.." && pwd)
 kit=$home/.rig
-system=(adb mksh toybox qemu-user iproute2 gcc g++ gcc-aarch64-linux-gnu g++-aarch64-linux-gnu bazel-bootstrap
+system=(adb strace procps mksh toybox qemu-user iproute2 gcc g++ gcc-aarch64-linux-gnu g++-aarch64-linux-gnu bazel-bootstrap
   libvulkan1 libllvm15 libdrm2 libdrm-amdgpu1 libexpat1 libwayland-client0 libx11-xcb1 libxcb-dri3-0 libxcb-present0
   libxcb-randr0 libxcb-shm0 libxcb-sync1 libxcb-xfixes0 libxshmfence1 libbrotli1)
 backports=(adbd android-libbase android-libcutils android-liblog mesa-vulkan-drivers)

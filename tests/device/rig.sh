@@ -15,7 +15,9 @@ set -E
 if [ "${1:-}" != --inside ]; then
   [[ $# -gt 1 && $1 =~ ^[0-9]+$ ]] || { sed -n 's/^# //; 2,3p' "$0" >&2 && exit 125; }
   "$home/tests/device/install.sh" >&2
-  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" install for_config "$home/model.config"
+  # There is no network inside, so what the command would install on first use is installed now.
+  engine=$(printf '%s\n' "$@" | sed -n '/^ENGINE=/p')
+  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" install for_config "$home/model.config" ${engine:+"$engine"}
   unshare -r -n -m -p -f --mount-proc true
   RIG=$(mktemp -d)
   export RIG

@@ -40,8 +40,8 @@ class TestRealBuilds:
 
 def test_mace_s_converter_quantises_for_the_dsp(make):
     words = (f"{key}={value}" for key, value in real_keys("mace").items())
-    ended = make(*words, "RUNTIME=dsp", "DSP_MODE=3", target="convert")
-    assert ended.status == 0 and b"QuantizedConv2d" in Path(ended.text.strip()).read_bytes(), ended.text
+    ended = make(*words, "RUNTIME=dsp", "DSP_MODE=3", "TF_OUTPUT_NODE=block2/relu", target="convert")
+    assert ended.status == 0 and b"Supernode" in Path(ended.text.strip()).read_bytes(), ended.text
 
 
 @pytest.fixture
