@@ -34,8 +34,8 @@ $(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f 
 endef
 submake := $(MAKE)
 
-.PHONY: help validate reference convert run package setup test bench clean
-.PHONY: step-reference step-convert step-run step-judge
+.PHONY: help validate locate reference convert run package setup test bench clean
+.PHONY: step-reference step-convert step-run step-judge step-locate
 
 help: # List the targets and the config's keys.
 	@echo 'make TARGET [CONFIG=model.config] [PYTHON=interpreter] [KEY=value ...]'
@@ -45,6 +45,9 @@ help: # List the targets and the config's keys.
 validate: # Convert, run and judge: the whole chain.
 	$(call chain,step-judge)
 
+locate: # Validate, and name the layer that broke.
+	$(call chain,step-locate)
+
 step-reference:
 	$(python) $(home)/validate.py reference "$$PARITY_RUN"
 step-convert:
@@ -53,6 +56,8 @@ step-run: step-reference step-convert
 	PYTHON=$(python) bash $(home)/run_device.sh --no-judge "$$PARITY_RUN"
 step-judge: step-run
 	$(python) $(home)/validate.py judge "$$PARITY_RUN"
+step-locate: step-run
+	$(python) $(home)/validate.py locate "$$PARITY_RUN"
 
 reference: setup # Only make the inputs and TensorFlow's outputs, and print their folder.
 	@$(python) $(home)/validate.py reference $(config) $(settings)
@@ -73,9 +78,9 @@ test: # Run the tests. MODELS=folder adds those on published models.
 	@$(install) for_tests
 	@$(models) && cd $(home) && $(python) -m pytest -n 2 tests
 
-bench: # Score the default rule beside its peers. MODELS=folder adds published models.
+bench: # Measure ONLY=verdicts, locating or speed, or all. MODELS=folder adds published models.
 	@$(install) for_tests
-	@$(models) && cd $(home) && $(python) -m tests.bench.verdicts $(DRAW)
+	@$(models) && cd $(home) || exit; status=0; $(foreach name,$(or $(ONLY),verdicts locating speed),$(python) -m tests.bench.$(name) $(DRAW) || status=1; echo;) exit $$status
 
 models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS,:)
 

@@ -3,6 +3,7 @@
 
 validate.py reference CONFIG [KEY=value ...]   prints the folder of inputs and expected outputs
 validate.py judge CONFIG [KEY=value ...]       judges what run_device.sh brought back
+validate.py locate CONFIG [KEY=value ...]      judges it, and names the layer that broke
 validate.py --expected E --actual A            judges saved tensors, without TensorFlow
 validate.py --out_values 1,2,3 --actual A      judges a saved tensor against inline values
 validate.py --model_file ... --mace_out_file   as MACE's original validate.py
@@ -11,6 +12,7 @@ validate.py --model_file ... --mace_out_file   as MACE's original validate.py
 from __future__ import annotations
 
 import argparse
+import contextlib
 import statistics
 import sys
 from collections.abc import Callable
@@ -46,26 +48,36 @@ def provenance(current: run.Run, ran: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def judge_folder(current: run.Run, actual: Path) -> int:
-    from parity import job, outputs
+def judge_folder(current: run.Run, actual: Path, locating: bool) -> int:
+    from parity import outputs, page, tensors
+    from parity.locate import steps
 
     config, facts = current.config, provenance(current, cache.read_json(actual / "tensors.json"))
     judged, device = outputs.judge_run(config, facts["precision"], current.reference, actual), facts["device"]
-    if device and report.decisive(judged)["verdict"] == "fail":
-        facts["host_verdict"], facts["more"] = job.on_host(current)
+    failed = report.decisive(judged)["verdict"] == "fail" and not current.is_probe
+    more = " ".join(steps.explain(current, actual, judged, facts)) if failed else ""
+    findings = steps.locate(current, judged, facts) if locating else []
     name = config.model_tag or Path(str(config.tf_model_file_path or config.converted_model)).name
     where = f"{config.runtime} of {device['model']} {device['serial']} ({device['abi']})" if device else "local"
     title = f"{name} on {facts['versions']['engine']}, {facts['precision']}, {where}, {facts['samples']} samples"
-    return report.conclude([current.report, actual / "report.json"], judged, title=title, **facts)
+    status = report.conclude(
+        [current.report, actual / "report.json"], judged, title=title, more=more, findings=findings, **facts
+    )
+    if (html := report.beside(current.report, ".html")) and not html.exists():
+        expected = {} if config.out_values else tensors.open_folder(current.reference / "expected")
+        text = page.render(cache.read_json(actual / "report.json"), title, tensors.open_folder(actual), expected)
+        with contextlib.suppress(OSError):  # The verdict has been given, and must not turn into an error.
+            html.write_text(text, encoding="utf-8", errors="replace")
+    return status
 
 
-def judge(current: run.Run) -> int:
+def judge(current: run.Run, locating: bool) -> int:
     """This run's outputs or, when called alone, those of the last run of this very model, data and engine."""
     if (current.folder / "reference").exists():
-        return judge_folder(current, current.folder / "actual")
+        return judge_folder(current, current.folder / "actual", locating)
     current.recall()
     with cache.locked(current.log):
-        return judge_folder(current, current.kept / "actual")
+        return judge_folder(current, current.kept / "actual", locating)
 
 
 def one(key: str) -> Callable[[str], Any]:
@@ -106,12 +118,12 @@ def arguments(words: list[str]) -> argparse.Namespace:
 
 
 def with_config(words: list[str]) -> int:
-    step, *target = words if words[0] in ("reference", "judge") else ["judge", *words]
+    step, *target = words if words[0] in ("reference", "judge", "locate") else ["judge", *words]
     if not target:
         raise Error(f"Name a config: validate.py {step} model.config")
     with run.opened(*target) as current:
-        if step == "judge":
-            return judge(current)
+        if step != "reference":
+            return judge(current, step == "locate")
         current.announce(reference(current), target[0])
         return 0
 

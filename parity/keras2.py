@@ -106,6 +106,8 @@ def layer(entry: dict[str, Any]) -> Any:
         arguments[name] = value
     if kind == "Embedding":
         arguments.pop("dtype", None)
+    if "kwargs" not in (own := inspect.signature(made.__init__).parameters):  # as in the spatial dropouts
+        arguments = {k: v for k, v in arguments.items() if k in own or k not in ("trainable", "dtype", "noise_shape")}
     return made(**arguments)
 
 

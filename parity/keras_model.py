@@ -80,7 +80,7 @@ def load(path: Path, config: Config) -> Model:
         outs = {name: made[name] for name in config.tf_output_node or outs}
     specs = [spec_of(name, tensor) for name, tensor in ins.items()]
     specs = inputs.settle_shapes(specs, config) if by_layer else specs
-    part = keras.Model(list(ins.values()), list(outs.values()))
+    part = keras.Model(list(ins.values()), list(outs.values()), name="model")
     signature = [
         tf.TensorSpec(spec.shape, spec.dtype, "".join(c if c.isascii() and c.isalnum() else "_" for c in spec.name))
         for spec in specs

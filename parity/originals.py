@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from parity import Error, cache, config, data_files, inputs, keys, process, report, tensors, verdict
+from parity.locate import causes
 
 DEFAULT_SHAPES = {2017: ("480,480,3", "1,2,480,480"), 2018: ("1,64,64,3", "1,64,64,2")}
 RUNTIMES = {"cpu": ("fp32", 0.999), "gpu": ("fp16", 0.995), "dsp": ("int8", 0.930)}
@@ -98,7 +99,8 @@ def compare(flags: Namespace, year: int, shape: tuple[int, ...], out_shape: tupl
     if expected.dtype.kind in "biu" and np.array_equal(actual, np.rint(actual)):  # MACE writes everything as float32.
         actual, expected = actual.astype(np.int64), expected.astype(np.int64)
     name = flags.output_node or "output_node"
-    result = verdict.judge(name, [actual], [expected.astype(actual.dtype)], criterion)
+    pair = [actual], [expected.astype(actual.dtype)]
+    result = causes.diagnosed(verdict.judge(name, *pair, criterion), *pair, criterion)
     if about["random"]:
         result = verdict.of_random(result)
     elif result["verdict"] == "pass" and all(np.array_equal(series[0], other) for other in series):

@@ -13,6 +13,9 @@ from typing import Any
 from parity import Error, Reported, cache, process
 
 STATUS = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
+# First lines, by which what lies beside a report is known to be Parity's.
+PAGE = "<!doctype html><!-- Parity's report -->"
+REPRODUCER = "# Parity's reproducer: one layer, with the inputs on which it went wrong."
 
 
 def printable(text: str) -> str:
@@ -38,6 +41,23 @@ def write(file: Path | None, verdict: str, message: str, **facts: Any) -> None:
         cache.write_json(file, finite(blank | facts))
 
 
+def beside(file: Path | None, ending: str) -> Path | None:
+    return file.with_name(file.stem + ending) if file and file.is_file() else None
+
+
+def forget(file: Path | None) -> None:
+    """Removes the page and the reproducer that belong to this report."""
+    page, folder = beside(file, ".html"), beside(file, "-reproducer")
+    if page and page.is_file() and page.read_bytes().startswith(PAGE.encode()):
+        page.unlink(missing_ok=True)
+    if folder and (marked := folder / "model.config").is_file() and marked.read_bytes().startswith(REPRODUCER.encode()):
+        for pattern in "input*.npy", "actual.npy", "expected.npy", "graph.pb", "model.config":
+            for written in folder.glob(pattern):
+                written.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # The user may have put something there.
+            folder.rmdir()
+
+
 @dataclass
 class Ending:
     """Where an error is to be reported, once that is known."""
@@ -58,6 +78,7 @@ class Ending:
         write(
             file, "error", "This run has not been judged: it is under way, was killed, or stopped at an earlier step."
         )
+        forget(file)
 
 
 @contextlib.contextmanager
@@ -78,7 +99,8 @@ def errors(first: Path | None = None) -> Iterator[Ending]:
             pass  # The disk is full, and the message matters more.
         message = process.explain(problem)
         with contextlib.suppress(OSError):
-            write(ending.file, "error", message, **ending.facts)
+            cause = "overflow" if message.startswith("Fixed-point overflow") else None
+            write(ending.file, "error", message, cause=cause, **ending.facts)
         print("ERROR", printable(message), file=sys.stderr)
         raise Reported from None
 
@@ -87,19 +109,24 @@ def number(value: float | None, unlike: float | None = None) -> str:
     """Three digits, or as many as it takes to look different from `unlike`."""
     if value is None:
         return "-"
-    if isinstance(value, (int, complex)):
+    if isinstance(value, (int, complex, str)):
         return str(value)
     digits = 3
-    while unlike is not None and value != unlike and digits < 17 and f"{value:.{digits}g}" == f"{unlike:.{digits}g}":
+    while (
+        isinstance(unlike, float)
+        and value != unlike
+        and digits < 17
+        and f"{value:.{digits}g}" == f"{unlike:.{digits}g}"
+    ):
         digits += 1
     return f"{value:.{digits}g}"
 
 
-def table(outputs: list[dict[str, Any]]) -> list[str]:
-    rows = [["output", "shape", "rule", "value", "limit", "max abs", "top-1", "verdict"]]
+def rows(outputs: list[dict[str, Any]]) -> list[list[str]]:
+    found = [["output", "shape", "rule", "value", "limit", "max abs", "top-1", "verdict"]]
     for output in outputs:
         value, limit, top = output.get("value"), output.get("limit"), output.get("top1")
-        rows.append([
+        found.append([
             printable(output["name"]),
             "x".join(map(str, output["shape"])) or "scalar",
             output["rule"],
@@ -109,8 +136,13 @@ def table(outputs: list[dict[str, Any]]) -> list[str]:
             f"{top['agree']}/{top['of']}" if top else "-",
             output["verdict"],
         ])  # fmt: skip
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return found
+
+
+def table(outputs: list[dict[str, Any]]) -> list[str]:
+    cells = rows(outputs)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def details(outputs: list[dict[str, Any]]) -> Iterator[str]:
@@ -138,6 +170,7 @@ def conclude(
     notes: list[str],
     title: str = "",
     more: str = "",
+    findings: Sequence[str] = (),
     **facts: Any,
 ) -> int:
     """The worst output decides. Reports are written first, so that no verdict is shown that was not recorded."""
@@ -151,6 +184,7 @@ def conclude(
     lines = [title] * bool(title) + table(outputs) + list(details(outputs))
     if latency := facts.get("latency_ms"):
         lines.append("latency: {median:.3g} ms median, {min:.3g} to {max:.3g} over {runs} runs".format(**latency))
+    lines += findings
     lines += [f"note: {note}" for note in notes] + [f"report: {places[0]}"] * bool(places[0])
     print(*map(printable, [*lines, f"{verdict.upper()} {message}"]), sep="\n")
     return STATUS[verdict]

@@ -61,7 +61,13 @@ class Run:
     @cached_property
     def kept(self) -> Path:
         settings = [getattr(self.config, key.lower()) for key in KEYS if key.startswith(RUN_KEYS)]
-        return self.config.build_dir / cache.name("run", self.reference.name, self.converted.name, settings)
+        names = [self.reference.name, self.converted.name, self.is_probe]
+        return self.config.build_dir / cache.name("run", names, settings)
+
+    @property
+    def is_probe(self) -> bool:
+        """A run that another run makes for its diagnosis, and that neither replaces a kept one nor is diagnosed."""
+        return (self.folder / "probe").exists()
 
     @property
     def settings(self) -> dict[str, str]:
@@ -171,13 +177,17 @@ def start(file: str, *assignments: str) -> Path:
             ending.begin(place("REPORT") or Path(str(place("BUILD_DIR")), "report.json"), precious)
         settings = config.build(given)
         check(settings)
-        folder = settings.build_dir / f"run-{os.urandom(8).hex()}.tmp"
-        folder.mkdir(parents=True)
-        try:
-            cache.write_json(folder / "settings.json", given)
-        except OSError:
-            folder.rmdir()
-            raise
+        return begin(given, settings.build_dir)
+
+
+def begin(given: config.Given, build_dir: Path) -> Path:
+    folder = build_dir / f"run-{os.urandom(8).hex()}.tmp"
+    folder.mkdir(parents=True)
+    try:
+        cache.write_json(folder / "settings.json", given)
+    except OSError:
+        folder.rmdir()
+        raise
     return folder
 
 
@@ -219,5 +229,6 @@ def clean(file: str, *assignments: str) -> None:
         config.read(file, list(assignments), given)
     folder = parse("BUILD_DIR", *given.get("BUILD_DIR", ("", [os.getcwd()])))
     if (folder / "report.json").is_file() and b'"verdict"' in (folder / "report.json").read_bytes():
+        report.forget(folder / "report.json")
         (folder / "report.json").unlink()
     cache.clean(folder)

@@ -10,6 +10,7 @@ import numpy as np
 
 from parity import Error, cache, data_files, outputs, report, tensors, text, verdict
 from parity.keys import is_sample
+from parity.locate import causes
 from parity.tensors import Tensor
 
 
@@ -70,7 +71,8 @@ def judge(flags: Namespace) -> int:
             which = "one is a file and one a folder" if "" in alone else f"{alone[0]} is on one side only"
             raise Error(f"The samples of {flags.actual} and {flags.expected} do not pair up: {which}; name them alike.")
         pairs = [read_pair(actual[stem], expected[stem], dtype) for stem in expected]
-        result = verdict.judge(name, [pair[0] for pair in pairs], [pair[1] for pair in pairs], criterion)
+        got, wanted = zip(*pairs, strict=True)
+        result = causes.diagnosed(verdict.judge(name, got, wanted, criterion), got, wanted, criterion)
         notes = ["--expected and --actual are the same file"] * flags.actual.samefile(flags.expected)
     facts: dict[str, Any] = {
         "precision": criterion.precision,

@@ -46,6 +46,16 @@ class Stored:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
+class Inner:
+    """A tensor from inside an engine, as real numbers in TensorFlow's layout. Quantised ones have a step and a span."""
+
+    name: str
+    values: Array
+    step: float = 0
+    span: tuple[float, float] = (-math.inf, math.inf)
+
+
 Tensor = Stored | Array
 
 

@@ -74,6 +74,13 @@ def test_a_nested_model_with_batch_norm_and_ops_between_layers(computed):
     np.testing.assert_allclose(computed(layout, {"base": saved}), wanted, rtol=1e-4)
 
 
+def test_spatial_dropout(computed):
+    one = layer("SpatialDropout2D", "drop", after("x"), rate=0.5, trainable=True, dtype="float32", noise_shape=None)
+    assert (
+        computed(functional(start(shape=(1, 1, 4)), one), {}, X.reshape(1, 1, 1, 4)).ravel().tolist() == X[0].tolist()
+    )
+
+
 def test_a_dropped_argument_is_ignored_only_when_it_changes_nothing(computed):
     def depthwise(groups):
         one = layer("DepthwiseConv2D", "dw", after("x"), kernel_size=[1, 1], use_bias=False, groups=groups)

@@ -23,7 +23,7 @@ def own_environment(engine: str) -> Path:
 
 
 def python(config: Any) -> str:
-    """The interpreter for an engine's script. One with a CONVERTER_PYTHON uses ENGINE_PYTHON for its converter alone."""
+    """The interpreter for an engine's script. With a CONVERTER_PYTHON, ENGINE_PYTHON serves the converter alone."""
     if config.engine_python and not declared(config.engine, "CONVERTER_PYTHON"):
         return str(config.engine_python)
     if version := declared(config.engine, "OWN_PYTHON"):

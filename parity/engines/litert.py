@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import re
 import tempfile
@@ -15,7 +16,7 @@ import numpy as np
 from parity import Error, binding, cache, inputs, raw_runners, tensors
 from parity.keys import Config
 from parity.process import gist
-from parity.tensors import Array, Spec
+from parity.tensors import Array, Inner, Spec
 
 PACKAGES = ["ai-edge-litert==2.4.1"]
 SUPPORTS = {
@@ -29,6 +30,7 @@ OWN_RUNNER = {
     "source": "runner/runner.c",
     "libraries": {"cpu": ["libLiteRt.so"], "gpu": ["libLiteRt.so", "libLiteRtWebGpuAccelerator.so"]},
 }
+SHOWS = "tensors"
 FILE = "model.tflite"
 
 
@@ -87,7 +89,7 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
     return {"precision": precision, "in_order": not stateful, "notes": notes}
 
 
-def interpreter(file: Path, threads: int = 1) -> Any:
+def interpreter(file: Path, threads: int = 1, **options: Any) -> Any:
     if importlib.util.find_spec("ai_edge_litert"):
         from ai_edge_litert.interpreter import Interpreter
     else:
@@ -95,7 +97,7 @@ def interpreter(file: Path, threads: int = 1) -> Any:
 
         Interpreter = tf.lite.Interpreter
     try:
-        return Interpreter(model_content=file.read_bytes(), num_threads=threads)
+        return Interpreter(model_content=file.read_bytes(), num_threads=threads, **options)
     except (ValueError, RuntimeError) as problem:
         raise Error(
             f"The converted model is not a whole .tflite that LiteRT loads ({gist(problem)}); convert it again."
@@ -214,6 +216,44 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[
     package = "ai_edge_litert" if type(loaded).__module__.startswith("ai_edge") else "tensorflow"
     version = f"{package} {importlib.import_module(package).__version__}"
     return {"times_ms": times, "notes": sorted(notes), "engine": version}
+
+
+def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
+    """Every op's result, from the unchanged model; then the outputs. `values` are rounded as the model did."""
+    loaded = interpreter(converted / FILE, config.threads, experimental_preserve_all_tensors=True)
+    ins, outs = bound(loaded, config, converted, reference)
+    made, reached = [], {port.index for port in ins}
+    for op in loaded._get_ops_details():  # Weights that are unpacked by an op bear their layer's name too.
+        if reached.intersection(op["inputs"]):
+            reached.update(op["outputs"])
+            made += [int(index) for index in op["outputs"][:1]]
+    loaded.allocate_tensors()
+    for port, value in zip(ins, values, strict=True):
+        loaded.set_tensor(port.index, port.encode(value, set()))
+    loaded.invoke()
+    details = {detail["index"]: detail for detail in loaded.get_tensor_details()}
+
+    def read(index: int) -> tuple[Any, ...]:
+        raw, (scale, zero) = np.asarray(loaded.get_tensor(index)), details[index]["quantization"]
+        if not scale:
+            return (raw,)
+        limits = np.iinfo(raw.dtype)
+        return (
+            (raw.astype(np.float32) - zero) * scale,
+            scale,
+            ((limits.min - zero) * scale, (limits.max - zero) * scale),
+        )
+
+    for at, port in enumerate(ins):
+        ops = [op for op in loaded._get_ops_details() if op["op_name"] == "QUANTIZE" and port.index in op["inputs"]]
+        rounded, *grid = read(int(ops[0]["outputs"][0]) if ops else port.index)
+        if grid and values[at].dtype.kind == "f":  # Clipping is left for the first op to answer for.
+            values[at] = np.where(abs(rounded - values[at]) <= grid[0], rounded, values[at]).astype(values[at].dtype)
+    shown = []
+    for index in made:
+        with contextlib.suppress(ValueError):  # It is no array, or was computed once and for all inside a delegate.
+            shown.append(Inner(details[index]["name"], *read(index)))
+    return shown, [read(port.index) for port in outs]
 
 
 def slots(loaded: Any) -> Iterator[list[raw_runners.Slot]]:

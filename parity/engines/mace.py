@@ -164,11 +164,13 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, runner:
             "--opencl_cache_full_path=cache/mace_cl_compiled_program.bin",
             "--opencl_parameter_file=cache/tuned.bin",
         ]
-    script = f"""export MACE_TUNING=$TUNING MACE_LIMIT_OPENCL_KERNEL_TIME=$LIMIT_OPENCL_KERNEL_TIME MACE_CPP_MIN_VLOG_LEVEL=0
-export MACE_RUN_PARAMETER_PATH=cache/tuned.bin MACE_KERNEL_PATH=cache MACE_INTERNAL_STORAGE_PATH=cache
+    script = f"""export MACE_TUNING=$TUNING MACE_LIMIT_OPENCL_KERNEL_TIME=$LIMIT_OPENCL_KERNEL_TIME
+export MACE_CPP_MIN_VLOG_LEVEL=0 MACE_RUN_PARAMETER_PATH=cache/tuned.bin MACE_KERNEL_PATH=cache
+export MACE_INTERNAL_STORAGE_PATH=cache
 if [ "$SAMPLES" = 1 ]; then samples=first; else samples=in; fi
 # An abort loses buffered lines, and an error is retried for ever: head ends that.
-{{ $(command -v stdbuf >/dev/null && echo stdbuf -oL) ./runner --input_dir=$samples {shlex.join(words)}; echo $? >status; }} 2>&1 |
+by_line=$(command -v stdbuf >/dev/null && echo stdbuf -oL)
+{{ $by_line ./runner --input_dir=$samples {shlex.join(words)}; echo $? >status; }} 2>&1 |
   head -n $((2000 + SAMPLES * {len(outs)} * 2))
 exit "$(cat status)"
 """

@@ -14,11 +14,12 @@ import numpy as np
 
 from parity import Error, binding, cache, process, raw_runners, tensors
 from parity.keys import Config
-from parity.tensors import Array, Spec
+from parity.tensors import Array, Inner, Spec
 
 PACKAGES = ["MNN==3.6.1"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8"), "cpu": ("fp32", "fp16", "int8"), "gpu": ("fp32", "fp16", "int8")}
 STOCK_RUNNER = "ModuleBasic.out"
+SHOWS = "tensors"
 FILE = "model.mnn"
 WEIGHTS = {"fp32": [], "fp16": ["--fp16"], "int8": ["--weightQuantBits", "8"]}
 BACKENDS = {"cpu": 0, "metal": 1, "opencl": 3, "vulkan": 7}
@@ -85,7 +86,7 @@ def dtype_of(variable: Any) -> np.dtype[Any]:
 
 
 def layout_of(info: dict[str, Any], config: Config) -> Any:
-    """What the model's NC4HW4 tensors stand for. Its other inputs show that, or else its having come from TensorFlow."""
+    """What the model's NC4HW4 tensors stand for. Its inputs show that, or else its coming from TensorFlow."""
     import MNN
 
     orders = [one.data_format for one in info["inputs"]]
@@ -165,6 +166,24 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[
         MNN.expr.save(fed, str(folder / "input.mnn"))
         MNN.expr.save(wanted, str(folder / "output.mnn"))
     return {"times_ms": times, "notes": [], "engine": f"MNN {MNN.version()}"}
+
+
+def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
+    """Any tensor that survived conversion can be asked for when loading, which leaves the fusions as they are."""
+    import MNN
+
+    ins, outs = bound(config, converted, reference)
+    every = MNN.expr.load_as_dict(str(converted / FILE))
+    names = [name for name, one in every.items() if one.op_type not in ("Const", "Input", "TrainableParam")]
+    backend, mode = choices(config, converted, True)
+    manager = MNN.nn.create_runtime_manager(({"backend": backend, "precision": mode, "numThread": config.threads},))
+    net = opened(converted / FILE, ins, names, runtime_manager=manager)
+    layout = layout_of(info := net.get_info(), config)
+    results = net.forward([to_variable(*one, layout) for one in zip(values, ins, info["inputs"], strict=True)])
+    if len(results) != len(names):
+        raise Error("MNN cannot show this model's tensors.")
+    shown = {name: to_array(result, layout) for name, result in zip(names, results, strict=True)}
+    return [Inner(*entry) for entry in shown.items()], [(shown[name],) for name in outs]
 
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:

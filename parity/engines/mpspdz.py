@@ -20,6 +20,7 @@ from parity.tensors import Array, Spec
 SUPPORTS = {"local": ("fp32",)}
 CONVERSION_KEYS = ("MPC_F", "MPC_K", "MPC_RING")
 EXTRA_SECONDS = 3600
+SHOWS = "outputs"
 FILE = "model.mpc"
 PROGRAMS = {"emulator": "emulate.x", "replicated-ring": "replicated-ring-party.x"}
 THREE_PARTIES = """"$0" 1 model -ip hosts & one=$!

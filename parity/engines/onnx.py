@@ -16,6 +16,7 @@ from parity.tensors import Spec
 
 PACKAGES = ["onnxruntime==1.32.0", "tf2onnx==1.17.0", "onnx==1.24.0"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8")}
+SHOWS = "outputs"
 FILE = "model.onnx"
 OPSET = 17
 

@@ -182,7 +182,7 @@ def describe(config: Config) -> tuple[list[Spec], list[str]]:
 
 
 def bound(config: Config, converted: Path, reference: Path, cpu: str) -> tuple[Program, list[int], list[int]]:
-    """For each of the model's inputs, which of the reference's it is; for each of the reference's outputs, the reverse."""
+    """Also which of the reference's inputs each of the model's is, and the reverse for the outputs."""
     program = read_program(converted / FILE)
     if foreign := set(program.targets) - {cpu, "opencl" * (config.runtime == "gpu")}:
         raise Error(
@@ -241,13 +241,15 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, runner:
             raw_runners.write_text(files / f"in/{at}_{place}.txt", array)
     written = [f"out/${{i}}_{outs.index(at)}.txt" if at in outs else "unused" for at in range(len(program.outputs))]
     flags = f"--optimized_model_file={FILE} --input_shape={':'.join(','.join(map(str, a.shape)) for a in arrays)}"
-    flags += f" --input_data_type={':'.join(spec.dtype.name for spec in program.inputs)} --output_data_path={':'.join(written)}"
+    flags += f" --input_data_type={':'.join(spec.dtype.name for spec in program.inputs)}"
+    flags += f" --output_data_path={':'.join(written)}"
     flags += f" --input_data_path={':'.join(f'in/${{i}}_{place}.txt' for place in range(len(arrays)))}"
     flags += (
         f" --warmup=1 --repeats=1 --threads={config.threads} --backend={'opencl,' * (config.runtime == 'gpu')}{cpu}"
     )
     if config.runtime == "gpu":
-        flags += f" --gpu_precision={config.wanted_precision} --opencl_cache_dir=cache --opencl_kernel_cache_file=kernels.bin"
+        flags += f" --gpu_precision={config.wanted_precision} --opencl_cache_dir=cache"
+        flags += " --opencl_kernel_cache_file=kernels.bin"
         flags += (
             f" --opencl_tuned_file=tuned.bin --opencl_tune_mode={'none' if config.tuning_or_not == '0' else 'normal'}"
         )

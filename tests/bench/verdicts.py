@@ -4,14 +4,12 @@ python -m tests.bench.verdicts [DRAW]      another DRAW than 0 gives other gener
 """
 
 import collections
-import os
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from parity import verdict
+from tests.bench import quietly
 
 COSINES = {"fp32": 0.999, "fp16": 0.995, "int8": 0.98}
 # As their tools apply them by default: to one sample, with comparisons that let NaN through where theirs do.
@@ -41,27 +39,21 @@ def rulings(actual, expected, sound, precision):
     yield OURS, min(ours, key=["fail", "inconclusive", "pass"].index)
 
 
-def main(draw):
-    with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "chatter"), "w") as chatter:
-        terminal = os.dup(2)
-        os.dup2(chatter.fileno(), 2)
-        try:
-            from tests.bench import cases
+def main(scratch, draw):
+    from tests.bench import cases
 
-            sound, faults, strict = (collections.defaultdict(collections.Counter) for _ in range(3))
-            for name, precision, expected, actual, faulty in cases.conversions(Path(scratch), draw):
-                for rule, said in rulings(actual, expected, actual, precision):
-                    sound[rule][said] += 1
-                    strict[rule][said] += precision == "fp32"
-                missed = []
-                for fault, spoiled in faulty.items():
-                    ruled = dict(rulings(spoiled, expected, actual, precision))
-                    for rule in ruled:
-                        faults[rule][ruled[rule]] += 1
-                    missed += [f"MISSED {fault}"] * (ruled[OURS] == "pass")
-                print(f"{name:42} {said:13}", *missed, flush=True)
-        finally:
-            os.dup2(terminal, 2)
+    sound, faults, strict = (collections.defaultdict(collections.Counter) for _ in range(3))
+    for name, precision, expected, actual, faulty in cases.conversions(scratch, draw):
+        for rule, said in rulings(actual, expected, actual, precision):
+            sound[rule][said] += 1
+            strict[rule][said] += precision == "fp32"
+        missed = []
+        for fault, spoiled in faulty.items():
+            ruled = dict(rulings(spoiled, expected, actual, precision))
+            for rule in ruled:
+                faults[rule][ruled[rule]] += 1
+            missed += [f"MISSED {fault}"] * (ruled[OURS] == "pass")
+        print(f"{name:42} {said:13}", *missed, flush=True)
     count = sound[OURS].total()
     print(f"\n{count} sound conversions, {faults[OURS].total()} planted faults")
     print("\n| Rule | Sound passed | Sound called a fail | Sound fp32 refused | Faults passed |\n|---|---|---|---|---|")
@@ -83,4 +75,4 @@ def main(draw):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 0))
+    sys.exit(quietly(main))

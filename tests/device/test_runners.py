@@ -242,3 +242,11 @@ def test_the_library_archive_supplies_the_engine(rig, tmp_path):
     assert ended.status == 0, ended.text
     assert (tmp_path / "served").read_text().count("GET /litert-7-arm64-v8a.zip") == 1
     assert "libpywrap_litert_common.so" in ended.report["device"]["files"]
+
+
+def test_a_fault_of_the_device_alone_is_bisected(rig, tmp_path, real_runner):
+    """The stand-in spoils what is no larger than the second layer's result, which the first layer's is."""
+    spoil = 'if [ "$(wc -c <out/0_0.raw)" -le 4096 ]; then cp out/2_0.raw out/1_0.raw; fi'
+    program(tmp_path / "spoils", f'./real "$@"; {spoil}')
+    ended = rig(f"{MAKE} locate RUNNER=spoils", config=real_runner)
+    assert ended.report["culprit"]["nodes"] == ["block2/conv", "block2/bias", "block2/relu"], ended.text
