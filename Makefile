@@ -5,6 +5,8 @@ CONFIG ?= model.config
 quote = '$(subst ','\'',$(1))'
 export PARITY_HOME := $(shell cd "$$(dirname $(call quote,$(strip $(MAKEFILE_LIST))))" && pwd)
 home := "$$PARITY_HOME"
+# In a wheel this file lies inside the package.
+package := "$$(test -d $(home)/parity && echo $(home)/parity || echo $(home)/..)"
 
 # KEY=value on the command line goes to the scripts as typed: Make neither expands nor exports it.
 typed := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
@@ -17,7 +19,7 @@ MAKEOVERRIDES :=
 ifeq ($(PYTHON),)
 python := $(home)/.venv/bin/python
 first_python := "$$(test -x $(python) && echo $(python) || echo python3)"
-install := $(first_python) $(home)/parity install
+install := $(first_python) $(package) install
 else
 python := "$$PYTHON"
 first_python := $(python)
@@ -28,19 +30,19 @@ endif
 # Opens a run, in which the steps meet, and makes one of the targets below it, two steps at a time.
 define chain
 @command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }; \
-PARITY_RUN=$$($(first_python) $(home)/parity run start $(config) $(settings)) || exit 2; export PARITY_RUN; \
-trap '$(first_python) $(home)/parity run close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
+PARITY_RUN=$$($(first_python) $(package) run start $(config) $(settings)) || exit 2; export PARITY_RUN; \
+trap '$(first_python) $(package) run close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
 $(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f $(home)/Makefile $(1)
 endef
 submake := $(MAKE)
 
-.PHONY: help validate locate reference convert run package setup test bench clean
+.PHONY: help validate locate matrix no-cell init vendor reference convert run package setup test bench clean
 .PHONY: step-reference step-convert step-run step-judge step-locate
 
 help: # List the targets and the config's keys.
 	@echo 'make TARGET [CONFIG=model.config] [PYTHON=interpreter] [KEY=value ...]'
 	@echo; sed -n 's/^\([a-z]*\):.*# \(.*\)/\1|\2/p' $(home)/Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
-	@echo; $(first_python) $(home)/parity keys table
+	@echo; $(first_python) $(package) keys table
 
 validate: # Convert, run and judge: the whole chain.
 	$(call chain,step-judge)
@@ -59,6 +61,18 @@ step-judge: step-run
 step-locate: step-run
 	$(python) $(home)/validate.py locate "$$PARITY_RUN"
 
+matrix: # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in one table; takes -j.
+	@$(install) for_config /dev/null
+	@PARITY_MATRIX=$$($(python) $(package) matrix plan $(config) '$(if $(PYTHON),,installing)' $(settings)) || exit 2; \
+	export PARITY_MATRIX; trap 'rm -rf "$$PARITY_MATRIX"' EXIT; trap 'exit 2' INT TERM HUP; \
+	$(MAKE) -s -k -f $(home)/Makefile $$($(python) $(package) matrix targets "$$PARITY_MATRIX"); \
+	$(python) $(package) matrix finish "$$PARITY_MATRIX"; status=$$?; echo; exit $$status
+
+cell-%:
+	$(python) $(package) matrix cell "$$PARITY_MATRIX" $*
+no-cell:
+	@:
+
 reference: setup # Only make the inputs and TensorFlow's outputs, and print their folder.
 	@$(python) $(home)/validate.py reference $(config) $(settings)
 
@@ -69,20 +83,28 @@ run: setup # Run the engine without judging, and print the folder of its outputs
 	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config) $(settings)
 
 package: setup # Bundle a model that passed, with these settings, as files and as a static library.
-	@$(python) $(home)/parity package make $(config) $(settings)
+	@$(python) $(package) package make $(config) $(settings)
+
+init: # Write a commented CONFIG from what MODEL=path declares.
+	@$(install) for_config /dev/null
+	@$(python) $(package) elsewhere init $(config) $(settings)
+
+vendor: # Copy Parity to DEST=folder, for use in another repository.
+	@$(first_python) $(package) elsewhere vendor $(call quote,$(value DEST))
 
 setup: # Make .venv with the packages of the config's engine.
 	@$(install) for_config $(config) $(settings)
 
 test: # Run the tests. MODELS=folder adds those on published models.
-	@$(install) for_tests
+	@$(has_tests) && $(install) for_tests
 	@$(models) && cd $(home) && $(python) -m pytest -n 2 tests
 
 bench: # Measure ONLY=verdicts, locating or speed, or all. MODELS=folder adds published models.
-	@$(install) for_tests
+	@$(has_tests) && $(install) for_tests
 	@$(models) && cd $(home) || exit; status=0; $(foreach name,$(or $(ONLY),verdicts locating speed),$(python) -m tests.bench.$(name) $(DRAW) || status=1; echo;) exit $$status
 
+has_tests := { test -d $(home)/tests || { echo "ERROR Only a checkout of Parity has its tests." >&2; exit 2; }; }
 models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS,:)
 
 clean: # Remove what Parity put in BUILD_DIR.
-	@$(first_python) $(home)/parity run clean $(config) $(settings)
+	@$(first_python) $(package) run clean $(config) $(settings)

@@ -3,6 +3,8 @@
 # It knows no engine: it gets a job folder (parity/job.py) and runs the script in it.
 set -u
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+package=$here/parity
+[ -d "$package" ] || package=$here/.. # installed from a wheel
 
 usage() {
   cat <<'TEXT'
@@ -14,7 +16,7 @@ Exit status: 0 pass, 1 fail, 2 error, 3 inconclusive. PYTHON names the interpret
 TEXT
 }
 
-parity() { "$PYTHON" "$here/parity" "$@"; }
+parity() { "$PYTHON" "$package" "$@"; }
 
 fail() {
   parity run fail "$run" "$1"
@@ -112,7 +114,7 @@ run_on_device() {
 }
 
 # shellcheck source=parity/adb.sh
-. "$here/parity/adb.sh"
+. "$package/adb.sh"
 
 judge=yes own='' child=''
 case ${1:-} in

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from parity import Error, cache, keys, process, report, run, script
+from parity import Error, baseline, cache, keys, process, report, run, script
 
 
 def reference(current: run.Run) -> Path:
@@ -39,6 +39,7 @@ def provenance(current: run.Run, ran: dict[str, Any]) -> dict[str, Any]:
         "precision": converted["precision"],
         "samples": given["samples"] - 1,
         "latency_ms": latency or None,
+        "model_bytes": converted["bytes"],
         "settings": current.settings,
         "hashes": {"model": made["model"], "converted": converted["sha256"], "inputs": given["sha256"]},
         "versions": packages | {"python": sys.version.split()[0], "engine": ran["engine"]},
@@ -56,6 +57,8 @@ def judge_folder(current: run.Run, actual: Path, locating: bool) -> int:
     judged, device = outputs.judge_run(config, facts["precision"], current.reference, actual), facts["device"]
     failed = report.decisive(judged)["verdict"] == "fail" and not current.is_probe
     more = " ".join(steps.explain(current, actual, judged, facts)) if failed else ""
+    if config.baseline:
+        baseline.compare(config.baseline, judged, facts)
     findings = steps.locate(current, judged, facts) if locating else []
     name = config.model_tag or Path(str(config.tf_model_file_path or config.converted_model)).name
     where = f"{config.runtime} of {device['model']} {device['serial']} ({device['abi']})" if device else "local"

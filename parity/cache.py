@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from parity import HOME, Error, engines
+from parity import PACKAGE, Error, engines
 from parity.keys import Config, Source
 
 CONTENTS = "contents.json"
@@ -79,7 +79,7 @@ def name(kind: str, *deciding: object) -> str:
             return [value.name, value.literal, [(file.name, sha256(file)) for file in value.files]]
         return sha256(value) if value.is_file() else str(value)
 
-    code = sha256(*sorted(file for kind in ("py", "mpc") for file in (HOME / "parity").rglob(f"*.{kind}")))
+    code = sha256(*sorted(file for kind in ("py", "mpc") for file in PACKAGE.rglob(f"*.{kind}")))
     text = json.dumps([code, sorted(versions().items()), deciding], default=plain)
     return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 

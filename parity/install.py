@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from parity import HOME, Error, cache, config, engines, process, report, run
+from parity import HOME, PACKAGE, Error, cache, config, engines, process, report, run
 from parity.keys import ENGINES, parse
 
 VENV = HOME / ".venv"
@@ -47,13 +47,13 @@ def fill(venv: Path, wanted: list[str], versions: list[str], key: str) -> None:
                 process.call([base, "-m", "venv", str(venv)], "Making the environment", log, 600)
             # Without bytecode, every import of TensorFlow takes three times as long.
             process.call([str(python), "-m", "pip", "install", "--compile", *wanted], "pip", log, 3600)
-            process.call([str(python), "-m", "compileall", "-q", str(HOME / "parity")], "Compiling", log, 600)
+            process.call([str(python), "-m", "compileall", "-q", str(PACKAGE)], "Compiling", log, 600)
             record.write_text("\n".join(installed() + missing) + "\n")
 
 
 def install(engine: str, engine_python: str | None) -> None:
     packages, own = engines.declared(engine, "PACKAGES") or [], engines.declared(engine, "OWN_PYTHON")
-    fill(VENV, requirements(HOME / "parity/requirements.txt") + packages * (not own), PYTHONS, "PYTHON")
+    fill(VENV, requirements(PACKAGE / "requirements.txt") + packages * (not own), PYTHONS, "PYTHON")
     if own and not engine_python:
         fill(engines.own_environment(engine), packages, [own], "ENGINE_PYTHON")
 

@@ -14,7 +14,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from parity import Error, archive, cache, engines, process, provide_runner, run, toolchain
+from parity import Error, cache, engines, process, run
 
 DEVICE_SCRIPT = """export LD_LIBRARY_PATH="$PWD:.${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 export LIMIT_OPENCL_KERNEL_TIME={config.limit_opencl_kernel_time} DSP_MODE={config.dsp_mode}
@@ -55,6 +55,8 @@ def prepare(folder: str) -> None:
 
 def provide(folder: str) -> None:
     """Once the device is known: fetches the library for it, which bazel may need."""
+    from parity import archive, toolchain
+
     with run.opened(folder) as current:
         config, job = current.config, current.folder / "job"
         device = toolchain.device(job / "device", config)
@@ -73,6 +75,8 @@ def in_engine(current: run.Run, function: str, what: str) -> None:
 
 
 def stage(folder: str) -> None:
+    from parity import provide_runner, toolchain
+
     with run.opened(folder) as current:
         config, job = current.config, current.folder / "job"
         device = toolchain.device(job / "device", config)

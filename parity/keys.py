@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from parity import HOME, Error
+from parity import PACKAGE, Error
 
 MAX_ELEMENTS = 2**29
 MAX_SAMPLES = 100_000
 PRECISIONS = ("fp32", "fp16", "int8")
 ABIS = ("arm64-v8a", "armeabi-v7a", "x86_64", "x86")
 RULES = ("auto", "abs", "max", "cosine")
-ENGINES = sorted(file.stem for file in (HOME / "parity" / "engines").glob("[a-z]*.py"))
+ENGINES = sorted(file.stem for file in (PACKAGE / "engines").glob("[a-z]*.py"))
 
 # A parser gets the value and the folders that a relative path may start from.
 Parser = Callable[[str, "list[str]"], Any]
@@ -197,6 +197,7 @@ class Config:
 
     rule: list[str | None] | None = key(each(choice(*RULES)), "", "auto, abs, max or cosine; one, or one per output")
     tolerance: list[float | None] | None = key(each(amount), "", "The rule's limit; one, or one per output")
+    baseline: Path | None = key(path, "", "A saved report; an error twice as large as in it fails")
     any_order: list[str] | None = key(names, "", "Outputs whose rows (detections) may come in any order")
     out_values: str | None = key(text, "", "Expected values that stand in for TensorFlow")
     expected_data: Path | None = key(path, "", "MNN's output.mnn, to stand in for TensorFlow")
@@ -239,7 +240,8 @@ class Config:
     @property
     def splits_samples(self) -> bool:
         """Whether int8 calibration has to take its data from INPUT_DATA."""
-        return self.wanted_precision == "int8" and not (self.converted_model or self.calibration_data)
+        files = any(source and source.files for source in self.input_data or [])
+        return files and self.wanted_precision == "int8" and not (self.converted_model or self.calibration_data)
 
 
 KEYS = {entry.name.upper(): entry.metadata for entry in fields(Config)}

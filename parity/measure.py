@@ -9,7 +9,7 @@ import numpy as np
 
 from parity.tensors import Array, Tensor, part
 
-CHUNK = 2**16
+CHUNK = 2**15
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def measure(actual: Sequence[Tensor], expected: Sequence[Tensor], rounding: floa
                         np.maximum(got, wanted).astype(np.uint64) - np.minimum(got, wanted).astype(np.uint64)
                     ).astype(float)
                 else:
-                    error = abs(a - e)
+                    error = np.abs(difference := a - e, out=difference)
                 place = int(error.argmax())
                 if not np.isfinite(error[place]):
                     unknown, broken = ~np.isfinite(e), ~np.isfinite(a) & np.isfinite(e)
@@ -84,10 +84,10 @@ def measure(actual: Sequence[Tensor], expected: Sequence[Tensor], rounding: floa
                 if rounding:
                     beyond[at] = max(beyond[at], error.max(where=error > rounding * abs(e), initial=0))
                 differing += int(np.count_nonzero(error)) if exact else 0
-                errors[at] += np.einsum("i,i", error, error)
-                dots[at] += np.einsum("i,i", a, e)
-                squares[at] += np.einsum("i,i", e, e)
-                own_squares[at] += np.einsum("i,i", a, a)
+                errors[at] += error @ error
+                dots[at] += a @ e
+                squares[at] += e @ e
+                own_squares[at] += a @ a
                 totals[at] += e.sum()
                 own_totals[at] += a.sum()
                 if count > 1 and sizes.min() == sizes.max():
@@ -97,10 +97,10 @@ def measure(actual: Sequence[Tensor], expected: Sequence[Tensor], rounding: floa
                     moves += move
                     np.minimum(lowest, move, out=lowest)
                     np.maximum(highest, move, out=highest)
-                    spread_squares += np.einsum("i,i", move, move)
+                    spread_squares += move @ move
                     if at == count - 1:
                         mean = moves / count
-                        spread_squares -= count * np.einsum("i,i", mean, mean)
+                        spread_squares -= count * mean @ mean
                         max_spread = max(max_spread, (highest - mean).max(), (mean - lowest).max())
         elements = np.maximum(sizes * width, 1)
         both_zero = (magnitude == 0) & (max_error == 0)

@@ -17,7 +17,7 @@ from parity.tensors import Array, Tensor, whole
 STYLE = """body{font:15px/1.45 system-ui,sans-serif;max-width:960px;margin:24px auto;padding:0 16px;color:#1c2430;
 overflow-wrap:anywhere}h1{margin:0}h2{font-size:17px;margin:24px 0 6px}table{border-collapse:collapse;width:100%}
 td,th{text-align:left;padding:3px 10px 3px 0;border-bottom:1px solid #dde}.pass{color:#17753a}
-.fail,.culprit{color:#c01c28}.inconclusive{color:#96600a}svg text{font-size:12px;fill:#556}figure{margin:0}
+.fail,.error,.culprit{color:#c01c28}.inconclusive{color:#96600a}svg text{font-size:12px;fill:#556}figure{margin:0}
 .pair{display:flex;gap:32px;flex-wrap:wrap}figcaption,.quiet{color:#556;font-size:13px}
 img{image-rendering:pixelated;width:280px;height:280px;object-fit:contain;border:1px solid #dde}"""
 
@@ -131,5 +131,14 @@ def render(
     body += "".join(
         pictures(one, actual[one["name"]], expected[one["name"]]) for one in outputs if one["name"] in expected
     )
+    return document(title, body)
+
+
+def render_matrix(verdict: str, message: str, rows: list[list[str]], troubles: list[str]) -> str:
+    body = f'<h1 class="{verdict}">{verdict.upper()}</h1><p>{escape(message)}</p>{table(rows)}'
+    return document("Parity's matrix", body + "".join(f'<p class="fail">{escape(line)}</p>' for line in troubles))
+
+
+def document(title: str, body: str) -> str:
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(title)}</title>'
     return f'{report.PAGE}\n<html lang="en"><head>{head}<style>{STYLE}</style></head><body>{body}</body></html>\n'

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from parity import HOME, Error
+from parity import PACKAGE, Error
 
 
 def stop_on_signals() -> None:
@@ -65,7 +65,7 @@ def explain(problem: BaseException) -> str:
 
 def parity(module: str, function: str, *arguments: object, python: str = "") -> list[str]:
     """The command that calls a function of this package in a process of its own."""
-    return [python or sys.executable, str(HOME / "parity"), module, function, *map(str, arguments)]
+    return [python or sys.executable, str(PACKAGE), module, function, *map(str, arguments)]
 
 
 def ending(status: int) -> str:
@@ -77,7 +77,7 @@ def call(
     command: Sequence[str], what: str, log: Path, seconds: float, abandoned: Callable[[], bool] = lambda: False
 ) -> None:
     """Runs a command with its chatter in the log, a clock on the terminal and a time limit."""
-    ours = command[1:2] == [str(HOME / "parity")]
+    ours = command[1:2] == [str(PACKAGE)]
     started, terminal = time.monotonic(), sys.stderr.isatty()
     with log.open("ab", buffering=0) as sink:
         sink.write(os.fsencode(f"$ {shlex.join(command)}\n"))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from parity import HOME, Error, archive, cache, engines, process, toolchain
+from parity import PACKAGE, Error, archive, cache, engines, process, toolchain
 from parity.keys import Config
 from parity.toolchain import Device
 
@@ -63,7 +63,7 @@ def for_device(config: Config, device: Device, events: Path) -> tuple[Path | Non
         runner = built_by_bazel(events, config.bazel_target)
         remedy = "correct BAZEL_FLAGS: from Bazel 7 on, --cpu and --crosstool_top are ignored and --platforms decides"
     elif not (runner or config.runner_command):
-        runner, remedy = compiled(HOME / "parity" / own["source"], config, device), "correct CROSS_COMPILE"
+        runner, remedy = compiled(PACKAGE / own["source"], config, device), "correct CROSS_COMPILE"
     libraries = archive.shared_libraries(archive.library(config, device.abi), device.abi)
     for file in filter(None, config.runner_files or []):
         if file.name in RESERVED or file.name.startswith("model.") or "\\" in file.name or "\n" in file.name:

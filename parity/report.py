@@ -139,8 +139,7 @@ def rows(outputs: list[dict[str, Any]]) -> list[list[str]]:
     return found
 
 
-def table(outputs: list[dict[str, Any]]) -> list[str]:
-    cells = rows(outputs)
+def aligned(cells: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
@@ -181,7 +180,7 @@ def conclude(
     notes = list(dict.fromkeys(notes + [output["note"] for output in outputs if output.get("note")]))
     for file in places:
         write(file, verdict, message, outputs=outputs, cause=worst.get("cause"), notes=notes, **facts)
-    lines = [title] * bool(title) + table(outputs) + list(details(outputs))
+    lines = [title] * bool(title) + aligned(rows(outputs)) + list(details(outputs))
     if latency := facts.get("latency_ms"):
         lines.append("latency: {median:.3g} ms median, {min:.3g} to {max:.3g} over {runs} runs".format(**latency))
     lines += findings

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from parity import Error, cache, config, engines, process, report
+from parity import Error, baseline, cache, config, engines, process, report
 from parity.keys import KEYS, Config, parse
 
 # Keys that change what the engine does, beyond the reference and the conversion.
@@ -121,6 +121,8 @@ def check(settings: Config) -> None:
         raise Error(f"There is no file at {settings.converted_model}; correct CONVERTED_MODEL.")
     if settings.engine_python and not shutil.which(settings.engine_python):
         raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
+    if settings.baseline:
+        baseline.reports(settings.baseline)
     if settings.out_values and settings.expected_data:
         raise Error("OUT_VALUES and EXPECTED_DATA both stand in for TensorFlow; set one of them.")
     if settings.expected_data and not (settings.expected_data.is_file() and settings.input_data):
@@ -173,7 +175,7 @@ def start(file: str, *assignments: str) -> Path:
         try:
             config.read(file, list(assignments), given)
         finally:
-            precious = [Path(file), place("TF_MODEL_FILE_PATH"), place("CONVERTED_MODEL")]
+            precious = [Path(file), place("TF_MODEL_FILE_PATH"), place("CONVERTED_MODEL"), place("BASELINE")]
             ending.begin(place("REPORT") or Path(str(place("BUILD_DIR")), "report.json"), precious)
         settings = config.build(given)
         check(settings)

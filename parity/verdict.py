@@ -142,9 +142,9 @@ def mismatch(actual: Sequence[Tensor], expected: Sequence[Tensor], precision: st
 def pattern(test: Test, metrics: Metrics, actual: Sequence[Tensor], expected: Sequence[Tensor], lead: float) -> str:
     if lead > test.precision.limit * 2:
         return "has another top class than the reference, which had a clear lead; check the last layers."
-    found = (
-        patterns.small_channels(actual, expected, max(test.precision.limit, MAX_LIMIT)) if metrics.extent > 1 else ""
-    )
+    found = ""
+    if metrics.extent > 1 and metrics.max_error.max() > 1e-6 * metrics.magnitude.max():  # else no channel can be lost
+        found = patterns.small_channels(actual, expected, max(test.precision.limit, MAX_LIMIT))
     if test.rule == "auto" and sum(tensor.size for tensor in expected) >= 16:
         found = found or patterns.steady_gain(metrics, test.precision.gain)
     if test.rule == "auto" and not test.lone and expected[0].size >= 64 and test.limit > 0.01:

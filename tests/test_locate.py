@@ -2,14 +2,13 @@
 
 import html.parser
 import math
-import shutil
 import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import HOME, cache, model, page, verdict
+from parity import cache, model, page, verdict
 from parity.locate import causes, inspect_run, misread, search
 from parity.verdict import Criterion
 from tests.conftest import finish, settings
@@ -153,9 +152,7 @@ def test_the_reproducer_shows_the_fault_and_goes_with_its_report(make, tmp_path)
 
 def test_bisecting_where_tensors_cannot_be_seen(make, tmp_path):
     """MNN with its way of showing tensors taken away, in a copy of Parity."""
-    shutil.copytree(HOME / "parity", tmp_path / "copy/parity")
-    for name in "Makefile", "validate.py", "convert.py", "run_device.sh":
-        shutil.copy(HOME / name, tmp_path / "copy")
+    make("DEST=copy", target="vendor")
     script = tmp_path / "copy/parity/engines/mnn.py"
     script.write_text(script.read_text().replace('SHOWS = "tensors"', ""))
     words = ["CONFIG=/dev/null", f"TF_MODEL_FILE_PATH={network(tmp_path, 'g.pb', middle=uneven)}", "ENGINE=mnn"]
@@ -171,11 +168,11 @@ def test_bisecting_where_tensors_cannot_be_seen(make, tmp_path):
 @pytest.mark.parametrize("seed", range(40))
 def test_the_search_is_not_misled_by_branches(seed):
     random, count = np.random.default_rng(seed), 200
-    inputs = {
-        at: list({max(at - int(back), -1) for back in random.integers(1, 6, random.integers(1, 3))})
-        for at in range(count)
-    }
-    inputs[count] = [at for at in inputs if not any(at in sources for sources in inputs.values())]
+    inputs, unused = {}, set()
+    for at in range(count + 1):  # Up to three branches run side by side, with skips between them.
+        overdue = {other for other in unused if at - other >= 3 or at == count}
+        inputs[at] = sorted(overdue | {max(at - int(random.integers(1, 6)), -1)})
+        unused = unused - set(inputs[at]) | {at}
     culprit, probes = int(random.integers(count)), []
     spoiled = {culprit}
     for at, sources in inputs.items():
@@ -187,9 +184,7 @@ def test_the_search_is_not_misled_by_branches(seed):
 
     named = {str(at): [str(source) for source in sources] for at, sources in inputs.items()}
     assert search.first_bad(named, str(count), lambda name: probe(int(name))) == [str(culprit)]
-    assert (
-        len(probes) <= 2 * math.log2(count) + len(inputs[count]) / 2
-    )  # Side by side, the last layers are tried singly.
+    assert len(probes) <= 2 * math.log2(count)
 
 
 def test_a_cut_that_gives_no_verdict_is_not_bad_and_a_masked_fault_is_found():

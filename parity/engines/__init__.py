@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import functools
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,12 @@ from typing import Any
 from parity import HOME, Error
 
 
+@functools.cache
 def declared(engine: str, constant: str) -> Any:
     """A constant of an engine's script, or None. It is read, not imported: its packages may not be installed yet."""
-    for statement in ast.parse(Path(__file__).with_name(f"{engine}.py").read_bytes()).body:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == constant:
-            return ast.literal_eval(statement.value)
-    return None
+    text = Path(__file__).with_name(f"{engine}.py").read_text(encoding="utf-8")
+    found = re.search(rf"(?ms)^{constant} = (.*?)\n(?![ \])}}])", text)  # up to the next statement
+    return found and ast.literal_eval(found[1])
 
 
 def own_environment(engine: str) -> Path:

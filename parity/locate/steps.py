@@ -18,7 +18,7 @@ GROSS = 0.1  # of the spread; a misread input does at least that
 def probe(current: run.Run, what: str, changes: config.Given, dropped: tuple[str, ...] = ()) -> dict[str, Any]:
     """The report of the ordinary steps under other settings."""
     file = current.folder / "probe.json"
-    given = {key: value for key, value in current.given.items() if not key.startswith(dropped)}
+    given = {key: value for key, value in current.given.items() if not key.startswith(("BASELINE", *dropped))}
     folder = run.begin(given | changes | {"REPORT": (str(file), ["/"])}, current.config.build_dir)
     try:
         report.write(file, "error", "")

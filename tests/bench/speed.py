@@ -3,6 +3,7 @@
 Polygraphy's rows need `pip install polygraphy`, and are left out without it.
 """
 
+import compileall
 import importlib.util
 import os
 import shutil
@@ -19,12 +20,14 @@ ROUNDS = 3
 BARE = """import sys, numpy as np, tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 feed, fetch = sys.argv[1:]
-lite = Interpreter(model_content=tf.compat.v1.lite.TFLiteConverter.from_frozen_graph("net.pb", [feed], [fetch]).convert())
+converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph("net.pb", [feed], [fetch])
+lite = Interpreter(model_content=converter.convert())
 x = np.random.default_rng(0).uniform(-1, 1, (1, 224, 224, 3)).astype("float32")
 lite.allocate_tensors(); lite.set_tensor(lite.get_input_details()[0]["index"], x); lite.invoke()
 with tf.Graph().as_default(), tf.compat.v1.Session() as session:
     tf.import_graph_def(tf.compat.v1.GraphDef.FromString(open("net.pb", "rb").read()), name="")
-    assert np.allclose(session.run(fetch + ":0", {feed + ":0": x}), lite.get_tensor(lite.get_output_details()[0]["index"]), atol=1e-3)
+    expected = session.run(fetch + ":0", {feed + ":0": x})
+assert np.allclose(expected, lite.get_tensor(lite.get_output_details()[0]["index"]), atol=1e-3)
 """
 POLYGRAPHY_COMPARE = """import numpy as np
 from polygraphy.comparator import CompareFunc, IterationResult
@@ -32,7 +35,10 @@ a, e = (IterationResult({"y": np.load(name)}) for name in ("a.npy", "e.npy"))
 assert all(CompareFunc.simple()(a, e).values())
 """
 # A forked child starts out as large as its parent, so memory is measured from a small one.
-PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); print(resource.getrusage(-1).ru_maxrss)"
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=2)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def timed(folder, *commands, fresh=False):
@@ -137,6 +143,7 @@ def judging(folder, peer):
 
 
 def main(scratch, _):
+    compileall.compile_dir(HOME / "parity", quiet=1)  # as set-up does
     print("| Work | Seconds | Result |\n|---|---|---|")
     for part in pipeline, judging:
         part(scratch, bool(importlib.util.find_spec("polygraphy")))

@@ -1,0 +1,104 @@
+"""The main job from outside the checkout: vendored, installed, and with only NumPy and TensorFlow."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from parity import HOME, elsewhere, engines
+from tests.conftest import EXAMPLE, finish, make_command
+from tests.nets import save_graph
+from tests.test_engines import two_inputs
+
+SITE = Path(sysconfig.get_path("purelib"))
+
+
+def environment(folder, leave_out=()):
+    """A new virtual environment that borrows this one's packages, so that the test needs no network."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    site = next(folder.glob("lib/python*/site-packages"))
+    for entry in SITE.iterdir():
+        if not entry.name.lower().startswith(("__pycache__", "parity", *leave_out)):
+            (site / entry.name).symlink_to(entry)
+    return folder / "bin/python", site
+
+
+def test_vendored_into_a_repository_with_clashing_names(make, tmp_path):
+    own = {"Makefile": "validate:\n\tfalse\n", "parity.py": "raise SystemExit(9)", "random.py": "raise SystemExit(9)"}
+    (repo := tmp_path / "other").mkdir()
+    for name, text in own.items():
+        (repo / name).write_text(text)
+    assert make("DEST=other", target="vendor").status == 2 and (repo / "Makefile").read_text() == own["Makefile"]
+    assert make("DEST=other/tools/parity", target="vendor").status == 0
+    command = ["make", "-f", "tools/parity/Makefile", "validate", "CONFIG=tools/parity/model.config"]
+    assert finish(command, repo, repo / "build/report.json").verdict == "pass"
+    (repo / "tools/parity/model.config").write_text("mine")
+    assert make("DEST=other/tools/parity", target="vendor").status == 0
+    assert (repo / "tools/parity/model.config").read_text() == "mine"
+
+
+@pytest.mark.parametrize("script", ["validate.py", "convert.py", "run_device.sh"])
+def test_help_from_any_directory(tmp_path, script):
+    said = subprocess.run([HOME / script, "--help"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert "usage:" in said and "KEY=value" in said and "Exit status" in said
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_installed_with_pip(tmp_path, shared_build, route):
+    source, (python, site) = tmp_path / "source", environment(tmp_path / "env")
+    elsewhere.vendor(str(source))
+    for name in "pyproject.toml", "README.md":
+        shutil.copy(HOME / name, source)
+    pip, offline = [python, "-m", "pip", "-q"], ["--no-deps", "--no-build-isolation", "--no-index"]
+    if route == "git":
+        commit = "git init -q && git add -A && git -c user.name=test -c user.email=test@example.com commit -qm test"
+        subprocess.run(commit, shell=True, cwd=source, check=True)
+        package = f"git+{source.as_uri()}"
+    else:
+        subprocess.run([*pip, "wheel", *offline, "-w", tmp_path, source], check=True)
+        (package,) = tmp_path.glob("*.whl")
+        assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(package).namelist()} == {"parity"}
+    before = set(os.listdir(site))
+    subprocess.run([*pip, "install", *offline, package], check=True)
+    assert {name.split("-")[0] for name in set(os.listdir(site)) - before} == {"parity"}
+    shutil.rmtree(source)
+    (tmp_path / "model.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
+    ended = finish(
+        [python.with_name("parity"), "validate", "CONFIG=model.config"], tmp_path, tmp_path / "build/report.json"
+    )
+    assert (ended.status, ended.verdict) == (0, "pass"), ended.text
+
+
+def test_the_extras_are_the_engines_packages():
+    text = (HOME / "pyproject.toml").read_text()
+    assert all(
+        f'"{pin}"' in text for name in ("litert", "mnn", "onnx", "paddle") for pin in engines.declared(name, "PACKAGES")
+    )
+
+
+def test_with_only_numpy_and_tensorflow(make, tmp_path):
+    python, _ = environment(tmp_path / "env", ("ai_edge", "mnn", "_mnn", "_tools", "onnx", "tf2onnx"))
+    ended = make(f"PYTHON={python}")
+    assert ended.verdict == "pass" and ended.report["versions"]["engine"].startswith("tensorflow "), ended.text
+    make(f"PYTHON={python}", "ENGINE=onnx").assert_error("no package tf2onnx")
+
+
+def test_init_writes_a_config_that_works(make, tmp_path):
+    def init(*words):
+        return subprocess.run(make_command(*words, target="init"), cwd=tmp_path, capture_output=True, text=True)
+
+    save_graph(tmp_path / "it's $g.pb", two_inputs)
+    assert init("MODEL=it's $g.pb", "CONFIG=configs/a.config").returncode == 0
+    text = (tmp_path / "configs/a.config").read_text()
+    assert "TF_INPUT_NODE=x,x_size\nINPUT_SHAPE=1,6:1,2\n" in text and "# input x_size: int32 [1,2]" in text
+    assert make("CONFIG=configs/a.config").verdict == "pass"
+    assert "exists already" in init("MODEL=it's $g.pb", "CONFIG=configs/a.config").stderr
+    save_graph(tmp_path / "open.pb", lambda new: tf.tanh(new("x", [None, None, 3])))
+    assert init("MODEL=open.pb", "CONFIG=b.config").returncode == 0
+    assert "# To do: x has the open shape [?,?,3]" in (tmp_path / "b.config").read_text()

@@ -1,0 +1,72 @@
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.conftest import EXAMPLE
+from tests.test_make import net
+
+ODD = "a|<b>&_.config"
+
+
+@pytest.fixture
+def matrix(make, tmp_path):
+    (tmp_path / "good.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
+    return lambda *words: make("-j2", *words, target="matrix")
+
+
+def verdicts(ended):
+    return [(cell["config"], cell["precision"], cell["verdict"]) for cell in ended.report["cells"]]
+
+
+def test_one_cell_s_failure_stops_no_other_and_all_forms_agree(matrix, tmp_path):
+    (tmp_path / ODD).write_text("SEED = <1>")
+    ended = matrix(f"CONFIGS={ODD},good.config", "PRECISIONS=fp32,int8", "RUNTIMES=local")
+    assert (ended.status, ended.verdict) == (2, "error")
+    assert [found[2] for found in verdicts(ended)] == ["error", "error", "pass", "pass"]
+    assert len({cell["report"]["files"]["reference"] for cell in ended.report["cells"][2:]}) == 1
+    suite = ElementTree.parse(tmp_path / "report.xml").getroot()
+    assert (suite.get("tests"), suite.get("errors"), suite[0].get("classname")) == ("4", "2", ODD)
+    assert "<1>" in suite[0][0].get("message") and "<b>" not in (tmp_path / "report.html").read_text()
+    assert r"| a\|\<b\>\&\_.config | litert | fp32 | local | - | error |" in (tmp_path / "report.md").read_text()
+    assert len([line for line in ended.text.splitlines() if line.startswith("good.config")][0].split()) == 9  # noqa: RUF015
+
+
+def test_unsupported_cells_count_apart_but_are_no_pass(matrix):
+    ended = matrix("CONFIGS=good.config", "RUNTIMES=local,dsp", "PRECISIONS=fp32")
+    assert (ended.status, ended.report["message"]) == (0, "1 pass, 1 unsupported.")
+    assert matrix("CONFIGS=good.config", "RUNTIMES=dsp", "PRECISIONS=fp32").verdict == "error"
+
+
+def test_shards_merge_only_when_all_are_there(matrix, tmp_path):
+    for shard in 1, 2:
+        assert matrix("CONFIGS=good.config", "PRECISIONS=fp32,fp16,int8", f"SHARD={shard}/2").status == 0
+        shutil.copy(tmp_path / "report.json", tmp_path / f"shard{shard}.json")
+    ended = matrix("MERGE=shard*.json")
+    assert verdicts(ended) == [("good.config", precision, "pass") for precision in ("fp16", "fp32", "int8")]
+    matrix("MERGE=shard1.json").assert_error("[1] of 2")
+
+
+def test_a_baseline_fails_an_error_that_grew(matrix, make, tmp_path):
+    def shrink(name, factor):
+        saved = json.loads((tmp_path / "report.json").read_text())
+        (saved["cells"][0]["report"] if "cells" in saved else saved)["outputs"][0]["value"] /= factor
+        (tmp_path / name).write_text(json.dumps(saved))
+
+    words = ["CONFIGS=good.config", "PRECISIONS=int8"]
+    assert matrix(*words).status == 0
+    shrink("better.json", 3)
+    shrink("same.json", 1)
+    assert "would overwrite" in matrix(*words, "BASELINE=report.json").text
+    assert matrix(*words, "BASELINE=same.json").verdict == "pass"
+    assert matrix(*words, "BASELINE=better.json").verdict == "fail"
+    assert make("PRECISION=int8").verdict == "pass"
+    shrink("near.json", 1.5)
+    shrink("far.json", 3)
+    assert [make("PRECISION=int8", f"BASELINE={name}").report["cause"] for name in ("near.json", "far.json")] == [
+        None,
+        "regression",
+    ]
+    make("BASELINE=far.json").assert_error("another model, engine, precision")
+    make(f"BASELINE={net(tmp_path / 'g.pb', 0)}").assert_error("not a report")
