@@ -96,6 +96,11 @@ def plan(default_config: str, installing: str, *assignments: str) -> str:
             cells += [one | {"device": serial} for serial in ([""] if one["runtime"] == "local" else serials)]
         if len(cells) > MAX_CELLS:
             raise Error(f"The matrix has {len(cells)} cells, past the limit of {MAX_CELLS}; use SHARD.")
+        for engine in {one["engine"] for one in cells if installing and supported(one)}:
+            with contextlib.suppress(
+                Error
+            ):  # Its cells will say what they lack. Now, so that no cell sees it half done.
+                install.install(engine, typed.get("ENGINE_PYTHON"))
         outline = repr([[one[key] for key in ("config", "engine", "precision", "runtime")] for one in every])
         facts = {
             "plan": hashlib.sha256(outline.encode()).hexdigest()[:16],
@@ -105,7 +110,7 @@ def plan(default_config: str, installing: str, *assignments: str) -> str:
         facts = matrix_report.merge(merged) if merged else facts | {"cells": cells}
         folder = build / f"run-{os.urandom(8).hex()}.tmp"
         folder.mkdir(parents=True)
-        cache.write_json(folder / "plan.json", {"target": target, "installing": bool(installing), "facts": facts})
+        cache.write_json(folder / "plan.json", {"target": target, "facts": facts})
     return str(folder)
 
 
@@ -132,8 +137,6 @@ def cell(folder: str, number: str) -> None:
         return subprocess.run(list(map(str, command)), env=environment, capture_output=True).returncode == 0
 
     with contextlib.suppress(Reported), run.opened(one["config"], *settings) as current:
-        if planned["installing"]:
-            install.install(current.config.engine, current.config.engine_python)
         python, opened = sys.executable, current.folder
         if step(python, HOME / "validate.py", "reference", opened) and step(python, HOME / "convert.py", opened):
             name = hashlib.sha256(f"{os.getuid()} {one['device']}".encode()).hexdigest()[:16]
