@@ -31,7 +31,7 @@ endif
 define chain
 @command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }; \
 PARITY_RUN=$$($(first_python) $(package) run start $(config) $(settings)) || exit 2; export PARITY_RUN; \
-trap '$(first_python) $(package) run close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
+trap 'test ! -d "$$PARITY_RUN" || $(first_python) $(package) run close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
 $(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f $(home)/Makefile $(1)
 endef
 submake := $(MAKE)

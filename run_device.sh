@@ -38,7 +38,7 @@ finish() {
   trap '' INT TERM HUP
   stop_child 2>/dev/null
   leave_device
-  [ -z "$own" ] || parity run close "$run"
+  [ -z "$own" ] || [ ! -d "$run" ] || parity run close "$run"
 }
 
 # limit SECONDS WHAT COMMAND...: 124 when the time runs out. macOS has no timeout(1).

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -29,10 +28,15 @@ def reference(current: run.Run) -> Path:
 def provenance(current: run.Run, ran: dict[str, Any]) -> dict[str, Any]:
     """What ran, on what and how fast."""
     made, converted = (cache.read_json(folder / "about.json") for folder in (current.reference, current.converted))
-    model, times = current.converted / converted["file"], ran["times_ms"]
+    model, times = current.converted / converted["file"], sorted(ran["times_ms"])
     given = cache.read_json(current.reference / "inputs/tensors.json")
     packages = {name: v for name, v in cache.versions().items() if name.startswith(("tensorflow", "keras", "numpy"))}
-    latency = times and {"median": statistics.median(times), "min": min(times), "max": max(times), "runs": len(times)}
+    latency = times and {
+        "median": (times[len(times) // 2] + times[~(len(times) // 2)]) / 2,
+        "min": min(times),
+        "max": max(times),
+        "runs": len(times),
+    }
     return {
         "engine": current.config.engine,
         "runtime": current.config.runtime,
@@ -126,7 +130,10 @@ def with_config(words: list[str]) -> int:
         raise Error(f"Name a config: validate.py {step} model.config")
     with run.opened(*target) as current:
         if step != "reference":
-            return judge(current, step == "locate")
+            status = judge(current, step == "locate")
+            if not current.is_probe:  # This is the last step, and closing here spares starting one more process.
+                run.close(str(current.folder))
+            return status
         current.announce(reference(current), target[0])
         return 0
 

@@ -69,8 +69,14 @@ def model_files(converted: Path) -> list[Path]:
 
 def versions(folders: Iterable[str | Path] = sys.path) -> dict[str, str]:
     """Of the installed packages, read from folder names because importlib.metadata is slow to load."""
-    found = [entry.stem.partition("-") for folder in [*folders][::-1] for entry in Path(folder).glob("*.dist-info")]
+    listed = (entry for folder in [*folders][::-1] if os.path.isdir(folder) for entry in os.listdir(folder))
+    found = [entry.removesuffix(".dist-info").partition("-") for entry in listed if entry.endswith(".dist-info")]
     return {name.lower(): version for name, _, version in found}
+
+
+def code_hash() -> str:
+    parts = (PACKAGE, PACKAGE / "engines", PACKAGE / "mpc")  # all that writes into the cache
+    return sha256(*sorted(part / name for part in parts for name in os.listdir(part) if name.endswith((".py", ".mpc"))))
 
 
 def name(kind: str, *deciding: object) -> str:
@@ -79,8 +85,7 @@ def name(kind: str, *deciding: object) -> str:
             return [value.name, value.literal, [(file.name, sha256(file)) for file in value.files]]
         return sha256(value) if value.is_file() else str(value)
 
-    code = sha256(*sorted(file for kind in ("py", "mpc") for file in PACKAGE.rglob(f"*.{kind}")))
-    text = json.dumps([code, sorted(versions().items()), deciding], default=plain)
+    text = json.dumps([code_hash(), sorted(versions().items()), deciding], default=plain)
     return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 

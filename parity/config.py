@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import subprocess
@@ -90,6 +89,8 @@ def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> Non
 
 
 def check_unknown(name: str, where: str) -> None:
+    import difflib
+
     near = difflib.get_close_matches(name.upper(), KEYS, 1, 0.8 if len(name) > 4 else 0.75)
     if near:
         raise Error(f"{name} {where} is not a key; did you mean {near[0]}?")

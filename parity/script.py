@@ -37,6 +37,8 @@ def main(step: Callable[[], int], needs: str = "tensorflow") -> NoReturn:
     process.stop_on_signals()
     try:
         with report.errors():
-            sys.exit(step())
+            status = step()
+            sys.stdout.flush()
     except Reported:
-        sys.exit(report.STATUS["error"])
+        status = report.STATUS["error"]
+    os._exit(status)  # Unloading NumPy takes longer than a cached step.
