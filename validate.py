@@ -70,7 +70,7 @@ def judge_folder(current: run.Run, actual: Path, locating: bool) -> int:
     status = report.conclude(
         [current.report, actual / "report.json"], judged, title=title, more=more, findings=findings, **facts
     )
-    if (html := report.beside(current.report, ".html")) and not html.exists():
+    if (html := report.beside(current.report, ".html")) and (report.is_page(html) or not html.exists()):
         expected = {} if config.out_values else tensors.open_folder(current.reference / "expected")
         text = page.render(cache.read_json(actual / "report.json"), title, tensors.open_folder(actual), expected)
         with contextlib.suppress(OSError):  # The verdict has been given, and must not turn into an error.

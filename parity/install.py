@@ -12,7 +12,7 @@ from parity import HOME, PACKAGE, Error, cache, config, engines, process, report
 from parity.keys import ENGINES, parse
 
 VENV = HOME / ".venv"
-PYTHONS = [f"3.{minor}" for minor in (13, 12, 11, 10)]  # those that the pinned TensorFlow has wheels for
+PYTHONS = [f"3.{minor}" for minor in (14, 13, 12, 11, 10)]  # those that the pinned TensorFlow has wheels for
 
 
 def interpreter(versions: list[str], key: str) -> str:

@@ -45,10 +45,14 @@ def beside(file: Path | None, ending: str) -> Path | None:
     return file.with_name(file.stem + ending) if file and file.is_file() else None
 
 
+def is_page(file: Path) -> bool:
+    return file.is_file() and file.read_bytes().startswith(PAGE.encode())
+
+
 def forget(file: Path | None) -> None:
     """Removes the page and the reproducer that belong to this report."""
     page, folder = beside(file, ".html"), beside(file, "-reproducer")
-    if page and page.is_file() and page.read_bytes().startswith(PAGE.encode()):
+    if page and is_page(page):
         page.unlink(missing_ok=True)
     if folder and (marked := folder / "model.config").is_file() and marked.read_bytes().startswith(REPRODUCER.encode()):
         for pattern in "input*.npy", "actual.npy", "expected.npy", "graph.pb", "model.config":
