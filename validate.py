@@ -59,6 +59,8 @@ def judge_folder(current: run.Run, actual: Path, locating: bool) -> int:
 
     config, facts = current.config, provenance(current, cache.read_json(actual / "tensors.json"))
     judged, device = outputs.judge_run(config, facts["precision"], current.reference, actual), facts["device"]
+    if actual.parent != current.folder:
+        facts["notes"].append("these are the kept outputs of an earlier run; the engine was not run again")
     failed = report.decisive(judged)["verdict"] == "fail" and not current.is_probe
     more = " ".join(steps.explain(current, actual, judged, facts)) if failed else ""
     if config.baseline:

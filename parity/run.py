@@ -27,6 +27,8 @@ RUN_KEYS = (
     "RUNNER",
     "THREADS",
     "MPC_PROTOCOL",
+    "MPSPDZ_HOME",
+    "MACE_HOME",
     "BACKEND",
     "PRECISION_MODE",
     "CONVERTED_",

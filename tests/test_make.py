@@ -89,8 +89,14 @@ def test_script_by_script(tmp_path, shared_build):
     assert np.load(script("validate.py", "reference").text.strip() + "/inputs/0/00000.npy").shape == (1, 32, 32, 3)
     assert script("convert.py").text.strip().endswith("model.tflite")
     assert np.load(script("run_device.sh", "--no-judge").text.strip() + "/0/00000.npy").shape == (1, 5)
-    for ended in script("validate.py", "judge"), script("run_device.sh"):
+    kept, fresh = script("validate.py", "judge"), script("run_device.sh")
+    for ended in kept, fresh:
         assert (ended.status, ended.verdict) == (0, "pass")
+    assert "earlier run" in kept.text and "earlier run" not in fresh.text
+    for installation in "MACE_HOME=other", "MPSPDZ_HOME=other":
+        command = [sys.executable, HOME / "validate.py", "judge", HOME / "model.config", f"BUILD_DIR={shared_build}"]
+        ended = finish([*command, "REPORT=r.json", "THREADS=2", installation], tmp_path, tmp_path / "r.json")
+        ended.assert_error("has not been run")
 
 
 def test_inline_values_stand_in_for_tensorflow(make, tmp_path):
