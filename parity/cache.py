@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import os
@@ -74,9 +75,18 @@ def versions(folders: Iterable[str | Path] = sys.path) -> dict[str, str]:
     return {name.lower(): version for name, _, version in found}
 
 
+@functools.cache
 def code_hash() -> str:
-    parts = (PACKAGE, PACKAGE / "engines", PACKAGE / "mpc")  # all that writes into the cache
-    return sha256(*sorted(part / name for part in parts for name in os.listdir(part) if name.endswith((".py", ".mpc"))))
+    return sha256(*package_files(PACKAGE))
+
+
+def package_files(package: Path) -> list[Path]:
+    """Every file of Parity's package, without bytecode and editors' hidden files."""
+    found = []
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        found += [Path(folder, name) for name in names if not name.startswith(".")]
+    return sorted(found)
 
 
 def name(kind: str, *deciding: object) -> str:
