@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,25 @@ from parity import HOME, Error
 
 
 @functools.cache
+def top_level(engine: str) -> dict[str, ast.AST]:
+    """What an engine's file assigns or defines. It is parsed, not imported: its packages may not be installed yet."""
+    found: dict[str, ast.AST] = {}
+    for statement in ast.parse(Path(__file__).with_name(f"{engine}.py").read_bytes()).body:
+        if isinstance(statement, ast.FunctionDef):
+            found[statement.name] = statement
+        elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            found |= {target.id: statement.value for target in targets if isinstance(target, ast.Name)}
+    return found
+
+
 def declared(engine: str, constant: str) -> Any:
-    """A constant of an engine's script, or None. It is read, not imported: its packages may not be installed yet."""
-    text = Path(__file__).with_name(f"{engine}.py").read_text(encoding="utf-8")
-    found = re.search(rf"(?ms)^{constant} = (.*?)\n(?![ \])}}])", text)  # up to the next statement
-    return found and ast.literal_eval(found[1])
+    """A constant of an engine's file, or None."""
+    value = top_level(engine).get(constant)
+    try:
+        return ast.literal_eval(value) if isinstance(value, ast.expr) else None
+    except ValueError:
+        raise Error(f"{constant} in engines/{engine}.py is computed; write its value out as a literal.") from None
 
 
 def own_environment(engine: str) -> Path:
