@@ -90,7 +90,7 @@ init: # Write a commented CONFIG from what MODEL=path declares.
 	@$(python) $(package) elsewhere init $(config) $(settings)
 
 vendor: # Copy Parity to DEST=folder, for use in another repository.
-	@$(first_python) $(package) elsewhere vendor $(call quote,$(value DEST))
+	@$(first_python) $(package) vendor vendor $(call quote,$(value DEST))
 
 setup: # Make .venv with the packages of the config's engine.
 	@$(install) for_config $(config) $(settings)

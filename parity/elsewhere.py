@@ -1,4 +1,4 @@
-"""Parity in other people's projects: the `parity` command, `make vendor` and `make init`."""
+"""Parity in other people's projects: the `parity` command and `make init`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from parity import HOME, PACKAGE, Error, process, report, run
+from parity import HOME, Error, process, report, run
 
-TOP = ("Makefile", "model.config", "validate.py", "convert.py", "run_device.sh")
 ADVICE = """
 # Real inputs (a file, folder or pattern: .npy, text, raw or pictures). Without them, data is generated.
 #INPUT_DATA=photos/
@@ -33,26 +32,6 @@ def command() -> None:
         print("ERROR Parity needs make; install it.", file=sys.stderr)
         sys.exit(report.STATUS["error"])
     os.execvp("make", ["make", "-f", str(HOME / "Makefile"), f"PYTHON={sys.executable}", *words])
-
-
-def vendor(destination: str) -> str:
-    """An earlier copy is brought up to date, but for its model.config."""
-    with report.errors():
-        target = Path(destination).absolute()
-        earlier = (target / "parity/elsewhere.py").is_file()
-        if not destination or target.resolve() == HOME or PACKAGE in (target / "x").resolve().parents:
-            raise Error("Name a folder outside Parity's own with DEST=, such as DEST=other/tools/parity.")
-        if clashes := [name for name in (*TOP, "parity") if (target / name).exists() and not earlier]:
-            raise Error(f"{target} has its own {', '.join(clashes)}; name a new folder with DEST=.")
-        shutil.copytree(
-            PACKAGE, target / "parity", ignore=shutil.ignore_patterns("__pycache__", "scripts"), dirs_exist_ok=True
-        )
-        for name in TOP:
-            if not (name == "model.config" and (target / name).exists()):
-                shutil.copy(HOME / name, target)
-        if not (target / ".gitignore").exists():
-            (target / ".gitignore").write_text("/.venv/\n/.venv.lock\n__pycache__/\n")
-    return f"make -f {shlex.quote(str(Path(destination, 'Makefile')))} validate CONFIG=...\n"
 
 
 def describe(run_folder: str) -> None:

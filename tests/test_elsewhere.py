@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from parity import HOME, elsewhere, engines
+from parity import HOME, engines, vendor
 from tests.conftest import EXAMPLE, finish, make_command
 from tests.nets import save_graph
 from tests.test_engines import two_inputs
@@ -52,7 +52,7 @@ def test_help_from_any_directory(tmp_path, script):
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_installed_with_pip(tmp_path, shared_build, route):
     source, (python, site) = tmp_path / "source", environment(tmp_path / "env")
-    elsewhere.vendor(str(source))
+    vendor.vendor(str(source))
     for name in "pyproject.toml", "README.md":
         shutil.copy(HOME / name, source)
     pip, offline = [python, "-m", "pip", "-q"], ["--no-deps", "--no-build-isolation", "--no-index"]
