@@ -19,7 +19,7 @@ MAKEOVERRIDES :=
 ifeq ($(PYTHON),)
 python := $(home)/.venv/bin/python
 first_python := "$$(test -x $(python) && echo $(python) || echo python3)"
-install := $(first_python) $(package) install
+install := $(first_python) $(package) commands.setup
 else
 python := "$$PYTHON"
 first_python := $(python)
@@ -30,8 +30,8 @@ endif
 # Opens a run, in which the steps meet, and makes one of the targets below it, two steps at a time.
 define chain
 @command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }; \
-PARITY_RUN=$$($(first_python) $(package) run start $(config) $(settings)) || exit 2; export PARITY_RUN; \
-trap 'test ! -d "$$PARITY_RUN" || $(first_python) $(package) run close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
+PARITY_RUN=$$($(first_python) $(package) core.workdir start $(config) $(settings)) || exit 2; export PARITY_RUN; \
+trap 'test ! -d "$$PARITY_RUN" || $(first_python) $(package) core.workdir close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
 $(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f $(home)/Makefile $(1)
 endef
 submake := $(MAKE)
@@ -42,7 +42,7 @@ submake := $(MAKE)
 help: # List the targets and the config's keys.
 	@echo 'make TARGET [CONFIG=model.config] [PYTHON=interpreter] [KEY=value ...]'
 	@echo; sed -n 's/^\([a-z]*\):.*# \(.*\)/\1|\2/p' $(home)/Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
-	@echo; $(first_python) $(package) keys table
+	@echo; $(first_python) $(package) core.keys table
 
 validate: # Convert, run and judge: the whole chain.
 	$(call chain,step-judge)
@@ -63,13 +63,13 @@ step-locate: step-run
 
 matrix: # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in one table; takes -j.
 	@$(install) for_config /dev/null
-	@PARITY_MATRIX=$$($(python) $(package) matrix plan $(config) '$(if $(PYTHON),,installing)' $(settings)) || exit 2; \
+	@PARITY_MATRIX=$$($(python) $(package) commands.matrix plan $(config) '$(if $(PYTHON),,installing)' $(settings)) || exit 2; \
 	export PARITY_MATRIX; trap 'rm -rf "$$PARITY_MATRIX"' EXIT; trap 'exit 2' INT TERM HUP; \
-	$(MAKE) -s -k -f $(home)/Makefile $$($(python) $(package) matrix targets "$$PARITY_MATRIX"); \
-	$(python) $(package) matrix finish "$$PARITY_MATRIX"; status=$$?; echo; exit $$status
+	$(MAKE) -s -k -f $(home)/Makefile $$($(python) $(package) commands.matrix targets "$$PARITY_MATRIX"); \
+	$(python) $(package) commands.matrix finish "$$PARITY_MATRIX"; status=$$?; echo; exit $$status
 
 cell-%:
-	$(python) $(package) matrix cell "$$PARITY_MATRIX" $*
+	$(python) $(package) commands.matrix cell "$$PARITY_MATRIX" $*
 no-cell:
 	@:
 
@@ -83,14 +83,14 @@ run: setup # Run the engine without judging, and print the folder of its outputs
 	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config) $(settings)
 
 package: setup # Bundle a model that passed, with these settings, as files and as a static library.
-	@$(python) $(package) package make $(config) $(settings)
+	@$(python) $(package) commands.package make $(config) $(settings)
 
 init: # Write a commented CONFIG from what MODEL=path declares.
 	@$(install) for_config /dev/null
-	@$(python) $(package) elsewhere init $(config) $(settings)
+	@$(python) $(package) commands.init init $(config) $(settings)
 
 vendor: # Copy Parity to DEST=folder, for use in another repository.
-	@$(first_python) $(package) vendor vendor $(call quote,$(value DEST))
+	@$(first_python) $(package) commands.vendor vendor $(call quote,$(value DEST))
 
 setup: # Make .venv with the packages of the config's engine.
 	@$(install) for_config $(config) $(settings)
@@ -107,4 +107,4 @@ has_tests := { test -d $(home)/tests || { echo "ERROR Only a checkout of Parity 
 models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS,:)
 
 clean: # Remove what Parity put in BUILD_DIR.
-	@$(first_python) $(package) run clean $(config) $(settings)
+	@$(first_python) $(package) core.workdir clean $(config) $(settings)

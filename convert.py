@@ -12,14 +12,17 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from parity import cache, engines, process, run, script
+from parity import engines
+from parity.commands import script
+from parity.core import cache, process
+from parity.core import workdir as run
 
 
 def convert(current: run.Run) -> Path:
     config = current.config
     what = f"Reading {config.converted_model.name}" if config.converted_model else f"Converting for {config.engine}"
     python = engines.python(config) if config.converted_model else ""  # Only converting needs TensorFlow.
-    command = process.parity("adapter", "convert", python=python)
+    command = process.parity("steps.convert", "convert", python=python)
     folder = current.cached("converted", cache.conversion_name, what, command)
     return folder / str(cache.read_json(folder / "about.json")["file"])
 
@@ -33,7 +36,7 @@ def print_layer_code(graph: str, settings: list[str]) -> None:
         (config := Path(name, "config")).touch()
         own = [f"TF_MODEL_FILE_PATH={graph}", "ENGINE=mpspdz", f"BUILD_DIR={name}"]
         with run.opened(str(config), *settings, *own) as current:
-            process.call_logged(process.parity("mpc.drop_in", "main", current.folder), "Converting")
+            process.call_logged(process.parity("engines.mpc.drop_in", "main", current.folder), "Converting")
             print((current.folder / "layers").read_text(), end="")
 
 

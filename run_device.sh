@@ -19,7 +19,7 @@ TEXT
 parity() { "$PYTHON" "$package" "$@"; }
 
 fail() {
-  parity run fail "$run" "$1"
+  parity core.workdir fail "$run" "$1"
   exit 2
 }
 
@@ -38,7 +38,7 @@ finish() {
   trap '' INT TERM HUP
   stop_child 2>/dev/null
   leave_device
-  [ -z "$own" ] || [ ! -d "$run" ] || parity run close "$run"
+  [ -z "$own" ] || [ ! -d "$run" ] || parity core.workdir close "$run"
 }
 
 # limit SECONDS WHAT COMMAND...: 124 when the time runs out. macOS has no timeout(1).
@@ -99,22 +99,22 @@ build_with_bazel() {
 run_on_device() {
   choose_device
   sweep
-  parity job provide "$run" || exit 2
+  parity steps.run provide "$run" || exit 2
   # shellcheck source=/dev/null
   . "$job/settings"
   [ -z "$BAZEL_TARGET" ] || build_with_bazel
-  parity job stage "$run" || exit 2
+  parity steps.run stage "$run" || exit 2
   if [ "$RUNTIME" != cpu ]; then
     # The first pass tunes and compiles kernels. The one that is judged starts from those caches, as a product would.
     device_pass tune
     [ ! -d "$job/out/cache" ] || mv "$job/out/cache" "$job/files/cache"
   fi
   device_pass production
-  parity job collect "$run" || exit 2
+  parity steps.run collect "$run" || exit 2
 }
 
-# shellcheck source=parity/adb.sh
-. "$package/adb.sh"
+# shellcheck source=parity/device/adb.sh
+. "$package/device/adb.sh"
 
 judge=yes own='' child=''
 case ${1:-} in
@@ -132,7 +132,7 @@ exec 9>&2
 if [ -f "$1/settings.json" ]; then
   run=$1 # Make has opened the run and made the two steps before this one.
 else
-  run=$(parity run start "$@") || exit 2
+  run=$(parity core.workdir start "$@") || exit 2
   own=yes
 fi
 trap finish EXIT
@@ -143,7 +143,7 @@ if [ -n "$own" ]; then
 fi
 
 job=$run/job
-parity job prepare "$run" || exit 2
+parity steps.run prepare "$run" || exit 2
 # shellcheck source=/dev/null
 . "$job/settings"
 token=${run##*-}

@@ -18,11 +18,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from parity import Error, baseline, cache, keys, process, report, run, script
+from parity import Error, report
+from parity.commands import script
+from parity.core import cache, keys, process
+from parity.core import workdir as run
+from parity.steps import baseline
 
 
 def reference(current: run.Run) -> Path:
-    return current.cached("reference", cache.reference_name, "TensorFlow", process.parity("reference", "main"))
+    return current.cached("reference", cache.reference_name, "TensorFlow", process.parity("steps.reference", "main"))
 
 
 def provenance(current: run.Run, ran: dict[str, Any]) -> dict[str, Any]:
@@ -54,8 +58,10 @@ def provenance(current: run.Run, ran: dict[str, Any]) -> dict[str, Any]:
 
 
 def judge_folder(current: run.Run, actual: Path, locating: bool) -> int:
-    from parity import outputs, page, tensors
-    from parity.locate import steps
+    from parity.core import tensors
+    from parity.locate import culprit as steps
+    from parity.report import html as page
+    from parity.steps import judge as outputs
 
     config, facts = current.config, provenance(current, cache.read_json(actual / "tensors.json"))
     judged, device = outputs.judge_run(config, facts["precision"], current.reference, actual), facts["device"]
@@ -147,7 +153,8 @@ def with_flags(words: list[str]) -> int:
     with report.errors() as ending:
         ending.begin(found.report, [Path(word.split("=", word.startswith("--"))[-1]) for word in others])
         flags = arguments(words)
-        from parity import originals, saved
+        from parity.commands import mace_flags as originals
+        from parity.commands import saved_tensors as saved
 
         return saved.judge(flags) if flags.actual or flags.expected else originals.main(flags)
 

@@ -14,7 +14,8 @@ import traceback
 
 sys.path[0] = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
-from parity import Reported, process  # noqa: E402
+from parity import Reported  # noqa: E402
+from parity.core import process  # noqa: E402
 
 answer = os.dup(1)
 os.dup2(2, 1)

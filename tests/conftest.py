@@ -7,7 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from parity import HOME, adapter, cache, config, outputs, reference
+from parity import HOME
+from parity.core import cache, config
+from parity.steps import convert as adapter
+from parity.steps import judge as outputs
+from parity.steps import reference
 
 EXAMPLE = HOME / "parity/example.pb"
 

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from parity import generate
-from parity.tensors import Spec
+from parity.core.tensors import Spec
+from parity.data import generate
 
 L = keras.layers
 

@@ -9,7 +9,9 @@ import zipfile
 
 import pytest
 
-from parity import Error, archive, cache
+from parity import Error
+from parity.core import cache
+from parity.device import archive
 from tests.conftest import settings
 
 

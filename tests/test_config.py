@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from parity import HOME, Error, config, keys
+from parity import HOME, Error
+from parity.core import config, keys
 
 
 @pytest.fixture

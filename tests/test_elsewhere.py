@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from parity import HOME, engines, vendor
+from parity import HOME, engines
+from parity.commands import vendor
 from tests.conftest import EXAMPLE, finish, make_command
 from tests.nets import save_graph
 from tests.test_engines import two_inputs

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import Error, engines, tensors
+from parity import Error, engines
+from parity.core import tensors
 from tests import nets
 from tests.conftest import EXAMPLE, finish, make_command, verdicts
 from tests.nets import save_graph, weights

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import Error, inputs
-from parity.tensors import Spec
+from parity import Error
+from parity.core.tensors import Spec
+from parity.data import samples as inputs
 from tests.conftest import settings
 
 IMAGE = Spec("image", (None, 8, 8, 3), np.dtype("float32"))

@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from parity import Error, model
+from parity import Error
+from parity.sources import tensorflow as model
 from tests.conftest import settings
 from tests.nets import weights
 

@@ -8,9 +8,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import cache, model, page, verdict
-from parity.locate import causes, inspect_run, misread, search
-from parity.verdict import Criterion
+from parity.compare import causes
+from parity.compare import rules as verdict
+from parity.compare.rules import Criterion
+from parity.core import cache
+from parity.locate import bisection as search
+from parity.locate import input_faults as misread
+from parity.locate import reproducer as inspect_run
+from parity.report import html as page
+from parity.sources import tensorflow as model
 from tests.conftest import finish, settings
 from tests.nets import save_graph, weights
 from tests.test_verdict import series

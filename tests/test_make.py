@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import HOME, cache
+from parity import HOME
+from parity.core import cache
 from tests.conftest import EXAMPLE, finish, make_command
 from tests.nets import save_graph, weights
 

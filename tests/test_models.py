@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import HOME, Error, cache, tensors
+from parity import HOME, Error
+from parity.core import cache, tensors
 from tests import nets
 from tests.conftest import EXAMPLE, verdicts
 from tests.nets import L, save_graph, weights

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import HOME, Error, adapter, model
+from parity import HOME, Error
+from parity.sources import tensorflow as model
+from parity.steps import convert as adapter
 from tests import mpc_model, nets
 from tests.conftest import EXAMPLE, finish, make_command, settings, verdicts
 from tests.nets import L, save_graph, weights
@@ -134,7 +136,7 @@ def test_what_is_not_understood_is_refused_by_name(tmp_path, build, why):
 
 
 def test_an_attribute_that_is_not_read_is_an_error(tmp_path, monkeypatch):
-    from parity.mpc import lower
+    from parity.engines.mpc import lower
 
     monkeypatch.setitem(lower.OPS, "LeakyRelu", lower.OPS["Relu"])
     with pytest.raises(Error, match="attribute alpha is not handled"):
@@ -142,7 +144,7 @@ def test_an_attribute_that_is_not_read_is_an_error(tmp_path, monkeypatch):
 
 
 def test_names_reach_the_code_only_as_quoted_text(monkeypatch):
-    from parity.mpc import emit, program
+    from parity.engines.mpc import emit, program
 
     name, layers = "a'\"]\n+exit()#\u00e9\\", program.Program()
     layers.named[name] = layers.add("Plain", [2], [2])

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from parity import Error, cache, embed
+from parity import Error
+from parity.commands import package_source as embed
+from parity.core import cache
 from tests.conftest import EXAMPLE
 from tests.test_make import net
 

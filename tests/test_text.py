@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from parity import Error, text
+from parity import Error
+from parity.data import text
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from parity import measure, verdict
-from parity.verdict import Criterion
+from parity.compare import measure
+from parity.compare import rules as verdict
+from parity.compare.rules import Criterion
 
 RULES = ["auto", "abs", "max", "cosine"]
 PRECISIONS = ["fp32", "fp16", "int8"]

@@ -13,10 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, binding, cache, inputs, raw_runners, tensors
-from parity.keys import Config
-from parity.process import gist
-from parity.tensors import Array, Inner, Spec
+from parity import Error
+from parity.core import cache, tensors
+from parity.core.keys import Config
+from parity.core.process import gist
+from parity.core.tensors import Array, Inner, Spec
+from parity.data import samples as inputs
+from parity.device import runner_commands as raw_runners
+from parity.engines import _binding as binding
 
 PACKAGES = ["ai-edge-litert==2.4.1"]
 SUPPORTS = {
@@ -49,7 +53,8 @@ def fix_loop_batch(definition: Any, batch: int) -> None:
 def convert(config: Config, folder: Path) -> dict[str, Any]:
     import tensorflow as tf
 
-    from parity import graph, model
+    from parity.sources import graph
+    from parity.sources import tensorflow as model
 
     source, precision = model.load(config), config.wanted_precision
     stateful, notes = graph.keeps_state(source.graph), []

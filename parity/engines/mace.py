@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, cache, inputs, process, raw_runners, tensors
-from parity.keys import Config
-from parity.tensors import Spec
+from parity import Error
+from parity.core import cache, process, tensors
+from parity.core.keys import Config
+from parity.core.tensors import Spec
+from parity.data import samples as inputs
+from parity.device import runner_commands as raw_runners
 
 SUPPORTS = {"local": ("fp32", "fp16"), "cpu": ("fp32", "fp16"), "gpu": ("fp32", "fp16"), "dsp": ("int8",)}
 STOCK_RUNNER = "mace_run"
@@ -36,7 +39,7 @@ def ranges(source: Any, frozen: Any, config: Config) -> dict[str, tuple[float, f
     """Of every activation in TensorFlow, for quantising."""
     import tensorflow as tf
 
-    from parity import graph
+    from parity.sources import graph
 
     loaded = graph.imported(frozen.definition)
     every = [t for op in loaded.get_operations() if op.type != "Const" for t in op.outputs[:1] if t.dtype.is_floating]
@@ -75,7 +78,7 @@ def description(ends: dict[str, Any], config: Config, scratch: Path) -> dict[str
 
 
 def convert(config: Config, folder: Path) -> dict[str, Any]:
-    from parity import plain
+    from parity.sources import simplify as plain
 
     tools = Path(str(config.mace_home), "tools/python")
     if not (tools / "py_proto/mace_pb2.py").exists():

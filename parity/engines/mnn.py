@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, binding, cache, process, raw_runners, tensors
-from parity.keys import Config
-from parity.tensors import Array, Inner, Spec
+from parity import Error
+from parity.core import cache, process, tensors
+from parity.core.keys import Config
+from parity.core.tensors import Array, Inner, Spec
+from parity.device import runner_commands as raw_runners
+from parity.engines import _binding as binding
 
 PACKAGES = ["MNN==3.6.1"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8"), "cpu": ("fp32", "fp16", "int8"), "gpu": ("fp32", "fp16", "int8")}
@@ -30,7 +33,7 @@ NO_BACKEND = "Can't Find type="
 def convert(config: Config, folder: Path) -> dict[str, Any]:
     import _tools
 
-    from parity import plain
+    from parity.sources import simplify as plain
 
     frozen = plain.tapped(plain.load(config)[1])
     (folder / "graph.pb").write_bytes(frozen.definition.SerializeToString())

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, cache, process, tensors
-from parity.keys import Config
-from parity.tensors import Array, Spec
+from parity import Error
+from parity.core import cache, process, tensors
+from parity.core.keys import Config
+from parity.core.tensors import Array, Spec
 
 SUPPORTS = {"local": ("fp32",)}
 CONVERSION_KEYS = ("MPC_F", "MPC_K", "MPC_RING")
@@ -44,8 +45,8 @@ def check_range(largest: dict[str, float], config: Config) -> None:
 def convert(config: Config, folder: Path) -> dict[str, Any]:
     import tensorflow as tf
 
-    from parity import plain
-    from parity.mpc import emit, lower
+    from parity.engines.mpc import emit, lower
+    from parity.sources import simplify as plain
 
     if config.mpc_k - config.mpc_f < 8 or 2 * config.mpc_k > config.mpc_ring:
         raise Error("These sizes do not fit together; keep MPC_K at least MPC_F + 8, and at most half of MPC_RING.")
@@ -73,7 +74,7 @@ def activations(converted: Path, reference: Path) -> dict[str, float]:
     """The largest value of each node in TensorFlow, on the very samples that will be run."""
     import tensorflow as tf
 
-    from parity import graph
+    from parity.sources import graph
 
     loaded = graph.imported(tf.compat.v1.GraphDef.FromString((converted / "graph.pb").read_bytes()))
     feeds = [graph.full(one["name"]) for one in cache.read_json(converted / "about.json")["ends"]["inputs"]]

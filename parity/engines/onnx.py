@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, binding, inputs, tensors
-from parity.keys import Config
-from parity.process import gist
-from parity.tensors import Spec
+from parity import Error
+from parity.core import tensors
+from parity.core.keys import Config
+from parity.core.process import gist
+from parity.core.tensors import Spec
+from parity.data import samples as inputs
+from parity.engines import _binding as binding
 
 PACKAGES = ["onnxruntime==1.32.0", "tf2onnx==1.17.0", "onnx==1.24.0"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8")}
@@ -40,7 +43,8 @@ def session(file: Path, threads: int = 1) -> Any:
 def convert(config: Config, folder: Path) -> dict[str, Any]:
     import tf2onnx
 
-    from parity import graph, plain
+    from parity.sources import graph
+    from parity.sources import simplify as plain
 
     source, frozen = plain.load(config)
     feeds, fetches = ([graph.full(name) for name in side] for side in (frozen.feeds, frozen.fetches))

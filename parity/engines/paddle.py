@@ -13,9 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, binding, cache, engines, inputs, process, raw_runners, tensors
-from parity.keys import Config
-from parity.tensors import Array, Spec
+from parity import Error, engines
+from parity.core import cache, process, tensors
+from parity.core.keys import Config
+from parity.core.tensors import Array, Spec
+from parity.data import samples as inputs
+from parity.device import runner_commands as raw_runners
+from parity.engines import _binding as binding
 
 # With NumPy 2 Paddle-Lite is silently fed zeros, and its optimiser aborts on what PaddlePaddle 3 exports.
 PACKAGES = [
@@ -128,7 +132,8 @@ def export(scratch: str, places: str) -> None:
 
 
 def convert(config: Config, folder: Path) -> dict[str, Any]:
-    from parity import graph, plain
+    from parity.sources import graph
+    from parity.sources import simplify as plain
 
     frozen = plain.tapped(plain.load(config)[1])
     plain.refuse_explicit_padding(frozen, "x2paddle")

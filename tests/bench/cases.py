@@ -6,7 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from parity import HOME, adapter, config, generate, reference, tensors
+from parity import HOME
+from parity.core import config, tensors
+from parity.data import generate
+from parity.steps import convert as adapter
+from parity.steps import reference
 from tests import nets
 
 MODELS = Path(os.environ["PARITY_MODELS"]) if os.environ.get("PARITY_MODELS") else None

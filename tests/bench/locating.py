@@ -28,7 +28,7 @@ def planted(frozen, node, fault, random):
     """A copy of the graph in which that node's weights are spoiled."""
     import tensorflow as tf
 
-    from parity import plain
+    from parity.sources import simplify as plain
 
     definition = type(frozen.definition).FromString(frozen.definition.SerializeToString())
     nodes = {one.name: one for one in definition.node}
@@ -42,8 +42,10 @@ def planted(frozen, node, fault, random):
 
 def cases(scratch, draw):
     """Each case's precision, the nodes with a fault, every layer's errors, and those blamed."""
-    from parity import adapter, plain, reference
-    from parity.locate import inspect_run
+    from parity.locate import reproducer as inspect_run
+    from parity.sources import simplify as plain
+    from parity.steps import convert as adapter
+    from parity.steps import reference
     from tests import nets
     from tests.bench.cases import MODELS, PUBLISHED
     from tests.conftest import settings
@@ -75,7 +77,7 @@ def cases(scratch, draw):
 
 
 def main(scratch, draw):
-    from parity.locate import inspect_run
+    from parity.locate import reproducer as inspect_run
 
     score = collections.defaultdict(collections.Counter)
     for name, precision, nodes, rows, blamed in cases(scratch, draw):

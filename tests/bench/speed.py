@@ -64,7 +64,7 @@ def row(work, seconds, result=""):
 
 
 def pipeline(folder, peer):
-    from parity import model
+    from parity.sources import tensorflow as model
     from tests import nets
     from tests.conftest import make_command, settings
 

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from parity import verdict
+from parity.compare import rules as verdict
 from tests.bench import quietly
 
 COSINES = {"fp32": 0.999, "fp16": 0.995, "int8": 0.98}

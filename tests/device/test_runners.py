@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from parity import HOME, cache
+from parity import HOME
+from parity.core import cache
 from tests.device.conftest import program
 from tests.nets import save_graph, weights
 from tests.test_models import Pair, Total, tflite

@@ -1,0 +1,1 @@
+"""One file for each Make target or form of command line."""

@@ -1,0 +1,172 @@
+"""Tensors on disk. Steps hand each other folders like this, in TensorFlow's layout and dtype:
+
+tensors.json     the number of samples, and each tensor's name, shape and dtype
+0/00000.npy      the first tensor's first sample
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parity import Error
+from parity.core import cache
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a model takes at one input. A size of None is unknown; so is the rank when `shape` is None."""
+
+    name: str
+    shape: Any
+    dtype: np.dtype[Any]
+    # Where generated values lie when the user says nothing and the default would not do: an embedding's rows.
+    span: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor left in its file and read in parts, so that judging needs little memory."""
+
+    file: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Inner:
+    """A tensor from inside an engine, as real numbers in TensorFlow's layout. Quantised ones have a step and a span."""
+
+    name: str
+    values: Array
+    step: float = 0
+    span: tuple[float, float] = (-math.inf, math.inf)
+
+
+Tensor = Stored | Array
+
+
+def part(tensor: Tensor, start: int, stop: int) -> Array:
+    """Elements start to stop, in row-major order."""
+    if isinstance(tensor, Stored):
+        offset = tensor.offset + start * tensor.dtype.itemsize
+        return np.fromfile(tensor.file, tensor.dtype, min(stop, tensor.size) - start, offset=offset)
+    return tensor.reshape(-1)[start:stop]
+
+
+def whole(tensor: Tensor) -> Array:
+    return part(tensor, 0, tensor.size).reshape(tensor.shape)
+
+
+def open_npy(file: Path) -> Tensor:
+    try:
+        array = np.lib.format.open_memmap(file, "r")  # which never unpickles
+    except (ValueError, EOFError, SyntaxError, OverflowError) as problem:
+        raise Error(f"{file} is not a whole .npy of numbers ({problem}); save it again with numpy.save.") from None
+    if array.dtype.kind not in "biufc":
+        raise Error(f"{file} holds {array.dtype}, not numbers; save it again as a numeric array.")
+    if file.stat().st_size > array.offset + array.nbytes:
+        raise Error(f"{file} has data after its array; save one array per file.")
+    return (
+        Stored(file, array.offset, array.shape, array.dtype) if array.flags.c_contiguous else np.array(array, order="C")
+    )
+
+
+def save_npy(file: Path, array: Array) -> None:
+    with file.open("wb") as stream:  # numpy.save reports a full disk without saying so
+        array = np.asarray(array, order="C")
+        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
+        stream.write(array.reshape(-1).view(np.uint8).data)
+
+
+def sample_file(folder: Path, position: int, sample: int) -> Path:
+    return folder / str(position) / f"{sample:05}.npy"
+
+
+def save_sample(folder: Path, sample: int, arrays: Sequence[Array]) -> None:
+    for position, array in enumerate(arrays):
+        sample_file(folder, position, sample).parent.mkdir(parents=True, exist_ok=True)
+        save_npy(sample_file(folder, position, sample), array)
+
+
+def finish(folder: Path, names: Sequence[str], samples: int, **facts: Any) -> None:
+    """Writes the list of tensors. It comes last, so a folder that has one is whole."""
+    firsts = [open_npy(sample_file(folder, position, 0)) for position in range(len(names))]
+    listed = [{"name": n, "shape": t.shape, "dtype": t.dtype.name} for n, t in zip(names, firsts, strict=True)]
+    cache.write_json(folder / "tensors.json", {"format": 1, "samples": samples, "tensors": listed, **facts})
+
+
+def listing(folder: Path) -> Any:
+    return cache.read_json(folder / "tensors.json")
+
+
+def open_folder(folder: Path) -> dict[str, list[Tensor]]:
+    """Every sample of every tensor, by name."""
+    listed = listing(folder)
+    return {
+        tensor["name"]: [open_npy(sample_file(folder, position, sample)) for sample in range(listed["samples"])]
+        for position, tensor in enumerate(listed["tensors"])
+    }
+
+
+def samples(folder: Path) -> Iterator[list[Array]]:
+    for sample in zip(*open_folder(folder).values(), strict=True):
+        yield [whole(tensor) for tensor in sample]
+
+
+def cast(values: Array, dtype: np.dtype[Any], origin: object) -> Array:
+    """The same numbers in another dtype. Floats may round; anything else that would change is refused."""
+    with np.errstate(all="ignore"):
+        try:
+            result = values.astype(dtype) if values.dtype.kind != "c" or dtype.kind == "c" else None
+        except (OverflowError, ValueError):
+            result = None
+        if result is not None and dtype.kind in "fc":
+            changed = np.isinf(result) & ~np.isinf(values.astype(complex if values.dtype.kind == "c" else float))
+        else:
+            changed = np.asarray(result != values)
+    if result is None or changed.any():
+        raise Error(f"{origin} holds values that {dtype} cannot hold; give {dtype} values.")
+    return result
+
+
+def output_dtypes(reference: Path) -> list[str]:
+    """The dtype that each output has in TensorFlow. Inline values are real numbers."""
+    if (reference / "expected").is_dir():
+        return [tensor["dtype"] for tensor in listing(reference / "expected")["tensors"]]
+    return ["float32"] * len(listing(reference / "inputs")["outputs"])
+
+
+def as_wanted(values: Array, dtype: str) -> Array:
+    """For an engine with fewer dtypes than TensorFlow. Values that would change stay as they are, to be failed."""
+    try:
+        return cast(values, np.dtype(dtype), "")
+    except Error:
+        return values
+
+
+def run_samples(
+    reference: Path, folder: Path, compute: Callable[[list[Array]], Any], convert: bool = False
+) -> list[float]:
+    """Saves what `compute` makes of each sample, and returns its times in ms without the first, the warm-up."""
+    times, dtypes = [], output_dtypes(reference)
+    for at, values in enumerate(samples(reference / "inputs")):
+        started = time.perf_counter()
+        results = [np.asarray(result) for result in compute(values)]
+        times.append(1000 * (time.perf_counter() - started))
+        save_sample(folder, at, list(map(as_wanted, results, dtypes)) if convert else results)
+    return times[1:]

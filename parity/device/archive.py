@@ -1,0 +1,97 @@
+"""Fetches the prebuilt library archive that the config names, checks it, and unpacks it into the cache."""
+
+from __future__ import annotations
+
+import http.client
+import shutil
+import stat
+import tarfile
+import time
+import urllib.request
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from parity import Error
+from parity.core import cache
+from parity.core.keys import Config
+from parity.device import toolchain
+
+MAX_BYTES = 2**32
+MAX_FILES = 100_000
+
+
+def download(url: str, file: Path, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    try:
+        with urllib.request.urlopen(url, timeout=min(seconds, 60)) as source, file.open("wb") as sink:
+            while block := source.read1(2**20):
+                sink.write(block)
+                if sink.tell() > MAX_BYTES or time.monotonic() > deadline:
+                    raise Error(f"{url} is over 4 GB or took over {seconds:g} s; check LIBRARY_URL, or raise TIMEOUT.")
+    except (urllib.error.URLError, http.client.HTTPException, TimeoutError, ConnectionError, ValueError) as problem:
+        raise Error(f"Cannot fetch {url} ({problem}); check LIBRARY_URL and LIBRARY_VERSION.") from None
+
+
+def members(file: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Each file's name, size and content. A link to a file in a tar gives that file's content; any other, None."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as zipped:
+            for entry in zipped.infolist():
+                if not entry.is_dir():
+                    yield (
+                        entry.filename,
+                        entry.file_size,
+                        None if stat.S_ISLNK(entry.external_attr >> 16) else zipped.open(entry),
+                    )
+        return
+    with tarfile.open(file) as tar:
+        for member in tar:
+            if not member.isdir():
+                try:
+                    content = tar.extractfile(member)
+                except (KeyError, RecursionError):
+                    content = None
+                size = content.seek(0, 2) + content.seek(0) if content else 0
+                yield member.name, size, content
+
+
+def unpack(file: Path, folder: Path, origin: str) -> None:
+    """Writes nothing but plain files, so no entry can lead a later one out of the folder."""
+    total = 0
+    try:
+        for count, (name, size, content) in enumerate(members(file)):
+            total += size
+            if content is None or name.startswith("/") or ".." in name.split("/"):
+                raise Error(f"{origin} holds {name}, which leads outside it or is no file; use another archive.")
+            if total > MAX_BYTES or count >= MAX_FILES:
+                raise Error(f"{origin} unpacks to over 4 GB or {MAX_FILES} files; use a smaller archive.")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as sink:
+                shutil.copyfileobj(content, sink)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError):
+        raise Error(f"{origin} is not a whole tar or zip archive; check LIBRARY_URL.") from None
+
+
+def library(config: Config, abi: str | None) -> Path | None:
+    """The unpacked archive for this ABI, if the config names one."""
+    if not config.library_url:
+        return None
+    known = {"abi": abi, "version": config.library_version, "runtime": config.runtime}
+    url = toolchain.fill(config.library_url, known, "LIBRARY_URL")
+
+    def make(folder: Path, _: Path) -> None:
+        download(url, folder / "archive", config.timeout or 1800)
+        if (found := cache.sha256(folder / "archive")) != config.library_sha256:
+            raise Error(f"{url} has the SHA-256 {found}, not LIBRARY_SHA256; check the version and the ABI.")
+        unpack(folder / "archive", folder / "files", url)
+        (folder / "archive").unlink()
+
+    return cache.ensure(config.build_dir, lambda: cache.name("library", url, config.library_sha256), make) / "files"
+
+
+def shared_libraries(folder: Path | None, abi: str | None) -> dict[str, Path]:
+    """An archive may serve several ABIs. What is for none of them, such as a DSP's own code, goes along."""
+    files = sorted(file for file in folder.rglob("*") if ".so" in file.suffixes and file.is_file()) if folder else []
+    return {file.name: file for file in files if not abi or toolchain.abi_of(toolchain.head_of(file)) in (abi, None)}

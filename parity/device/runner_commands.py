@@ -1,0 +1,185 @@
+"""Command lines for device programs that read and write raw tensors, and what their words prove.
+
+The script that these return runs in the pass's folder with $SAMPLES and $TUNING set. It reads in/SAMPLE_INPUT.raw and
+writes out/SAMPLE_OUTPUT.raw, in the converted model's own order, or all of a sample's outputs as out/SAMPLE.raw.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity import Error
+from parity.core import cache, tensors
+from parity.core.keys import Config
+from parity.core.tensors import Array
+from parity.device import toolchain
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor of the converted model, as a runner sees it."""
+
+    name: str
+    key: str  # in the signature, if there is one
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    resized: bool = False
+
+    @property
+    def sizes(self) -> str:
+        return ",".join(map(str, self.shape or [1]))
+
+
+def kind_of(runner: Path, config: Config) -> str:
+    if config.runner_command:
+        return "command"
+    stock = "benchmark_model" in runner.name or b"input_layer_value_files" in runner.read_bytes()
+    return "benchmark_model" if stock else "own"
+
+
+def each_sample(command: str) -> str:
+    return f'i=0\nwhile [ $i -lt "$SAMPLES" ]; do\n(\n{command}\n) || exit\necho\ni=$((i + 1))\ndone\n'
+
+
+def own(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
+    words = ["--model", model, "--runtime", config.runtime, "--precision", precision, "--threads", str(config.threads)]
+    words += ["--cache", "cache", "--split", str(config.limit_opencl_kernel_time)]
+    words += [word for slot in ins for word in ("--input", slot.key, slot.sizes * slot.resized)]
+    words += [word for slot in outs for word in ("--output", slot.key)]
+    return f'./runner --samples "$SAMPLES" {shlex.join(words)}\n'
+
+
+def benchmark_model(config: Config, model: str, precision: str, ins: Sequence[Slot], _: Sequence[Slot]) -> str:
+    # It binds by position and only warns of a wrong name, so one that its flags cannot carry is replaced.
+    names = [
+        slot.name if re.fullmatch(r"[\w/.-]+(:\d+)?", slot.name, re.A) else f"input{at}" for at, slot in enumerate(ins)
+    ]
+    values = ",".join(f"{name.replace(':', '::')}:in/${{i}}_{at}.raw" for at, name in enumerate(names))
+    flags = f"--graph={model} --input_layer={','.join(names)} --input_layer_shape={':'.join(s.sizes for s in ins)}"
+    flags += f" --input_layer_value_files={values} --output_filepath=out/$i.raw --num_threads={config.threads}"
+    flags += " --warmup_runs=1 --warmup_min_secs=0 --num_runs=1 --min_secs=0"
+    if config.runtime == "gpu":
+        flags += f" --use_gpu=true --gpu_precision_loss_allowed={str(precision != 'fp32').lower()}"
+        flags += f" --gpu_inference_for_sustained_speed={str(config.tuning_or_not != '0').lower()}"
+        flags += " --delegate_serialize_dir=cache --delegate_serialize_token=model"
+    if config.runtime == "dsp":
+        flags += ' --use_hexagon=true --hexagon_lib_path="$PWD"'
+    return each_sample(f"./runner {flags}" + " --require_full_delegation=true" * (config.runtime != "cpu"))
+
+
+def command(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
+    known: dict[str, object] = {"runner": "./runner", "model": model, "cache": "cache", "tuning": "$TUNING"}
+    known |= {"precision": precision} | {key: getattr(config, key) for key in ("runtime", "threads", "dsp_mode")}
+    known["limit_opencl_kernel_time"] = config.limit_opencl_kernel_time
+    for word, slots in ("input", ins), ("output", outs):
+        files = [f"{word[:-3]}/${{i}}_{at}.raw" for at in range(len(slots))]
+        known |= {f"{word}{at}": file for at, file in enumerate(files)}
+        known |= {f"{word}s": " ".join(files), f"{word}_shape": ":".join(slot.sizes for slot in slots)}
+    return each_sample(toolchain.fill(str(config.runner_command), known, "RUNNER_COMMAND"))
+
+
+SCRIPTS = {"own": own, "benchmark_model": benchmark_model, "command": command}
+
+
+def check_runtime(kind: str, printed: str, config: Config, samples: int) -> None:
+    """Silence is no proof: each launch has to say that the whole model ran where it was asked to."""
+    delegate = {"gpu": "GPU", "dsp": "Hexagon"}.get(config.runtime)
+    proof, launches = {
+        "own": (f"runtime {config.runtime}", 1),
+        "benchmark_model": (f"applied {delegate} delegate, and the model graph will be completely executed", samples),
+        "command": (str(config.runner_proof), samples),
+    }[kind]
+    if delegate and printed.count(proof) < launches:
+        found = f"The runner did not say `{proof}`, so it fell back to the CPU or cannot show that it did not"
+        raise Error(f"{found}; check the device's {config.runtime} driver and the model's ops, or set RUNTIME=cpu.")
+
+
+def times_ms(printed: str) -> list[float]:
+    return [
+        float(time) / 1000 for time in re.findall(r"(?:latency_us|Inference \(avg\):) (\d[\d.]*(?:e\+\d+)?)", printed)
+    ]
+
+
+def output_files(folder: Path, sample: int, outs: Sequence[Slot]) -> list[Path]:
+    joined = folder / f"{sample}.raw"
+    return [joined] if joined.exists() else [folder / f"{sample}_{at}.raw" for at in range(len(outs))]
+
+
+def require(file: Path) -> Path:
+    if not file.exists():
+        raise Error(f"The runner ended without writing its output {file.name}; check its flags and version.")
+    return file
+
+
+def read_outputs(files: list[Path], outs: Sequence[Slot]) -> list[Array]:
+    """From a file for each, or one for all."""
+    sizes = [math.prod(slot.shape) * slot.dtype.itemsize for slot in outs]
+    wanted = dict(zip(map(require, files), sizes if len(files) > 1 else [sum(sizes)], strict=True))
+    for file, size in wanted.items():
+        if file.stat().st_size != size:
+            found = f"The runner wrote {file.stat().st_size} bytes to {file.name}, not {size}"
+            raise Error(f"{found}; check its dtypes and the device's free space. Shapes must not depend on the data.")
+    data, starts = b"".join(file.read_bytes() for file in wanted), np.cumsum([0, *sizes])
+    return [
+        np.frombuffer(data, s.dtype, math.prod(s.shape), int(at)).reshape(s.shape)
+        for s, at in zip(outs, starts, strict=False)
+    ]
+
+
+def plain_slots(reference: Path) -> list[list[Slot]]:
+    """The inputs and the outputs as TensorFlow has them."""
+    if not (reference / "expected").is_dir():
+        raise Error("This runner has to be told the outputs' shapes, which OUT_VALUES lacks; leave that out.")
+    listed = (tensors.listing(reference / side)["tensors"] for side in ("inputs", "expected"))
+    return [[Slot(one["name"], "", tuple(one["shape"]), np.dtype(one["dtype"])) for one in side] for side in listed]
+
+
+def stage(config: Config, converted: Path, reference: Path, files: Path, _: Path) -> tuple[str, list[str]]:
+    """RUNNER_COMMAND, for an engine whose tensors are TensorFlow's."""
+    (files / "in").mkdir()
+    for at, values in enumerate(tensors.samples(reference / "inputs")):
+        for place, value in enumerate(values):
+            (files / f"in/{at}_{place}.raw").write_bytes(value.tobytes())
+    about = cache.read_json(converted / "about.json")
+    return command(config, about["file"], about["precision"], *plain_slots(reference)), []
+
+
+def collect(config: Config, _: Path, reference: Path, job: Path, runner: Path, folder: Path) -> dict[str, Any]:
+    printed, count = (job / "printed").read_text(errors="replace"), tensors.listing(reference / "inputs")["samples"]
+    check_runtime("command", printed, config, count)
+    outs = plain_slots(reference)[1]
+    for at in range(count):
+        tensors.save_sample(folder, at, read_outputs(output_files(job / "out", at, outs), outs))
+    return {
+        "times_ms": times_ms(printed),
+        "engine": f"{config.engine} ({runner.name if runner.is_file() else 'RUNNER_COMMAND'})",
+    }
+
+
+def write_text(file: Path, values: Array, through_float: bool = False) -> None:
+    """For the stock programs that read text. Nine digits keep every float32."""
+    whole = values.dtype.kind != "f"
+    if not np.isfinite(values).all() or (whole and through_float and (abs(values.astype(float)) > 2**24).any()):
+        raise Error(f"This runner cannot read NaN, infinity or such large integers ({file.name}); change INPUT_DATA.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(file, values.reshape(-1), "%d" if whole else "%.9g")
+
+
+def collect_text(source: Path, reference: Path, folder: Path) -> None:
+    """SAMPLE_OUTPUT.txt has no shape, and takes the reference's if it has that many values."""
+    expected = list(tensors.open_folder(reference / "expected").values()) if (reference / "expected").is_dir() else []
+    for at in range(tensors.listing(reference / "inputs")["samples"]):
+        arrays = []
+        for place, dtype in enumerate(tensors.output_dtypes(reference)):
+            values = np.array(require(source / f"{at}_{place}.txt").read_bytes().split(), np.float32)
+            fitting = expected and expected[place][at].size == values.size
+            arrays.append(tensors.as_wanted(values.reshape(expected[place][at].shape) if fitting else values, dtype))
+        tensors.save_sample(folder, at, arrays)

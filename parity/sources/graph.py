@@ -1,0 +1,153 @@
+"""Walks and cuts a GraphDef. A tensor is named `node` or `node:1`."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from parity import Error
+from parity.core.tensors import Spec
+
+GraphDef = Any
+NOT_OUTPUTS = ("NoOp", "Const", "Assert", "Placeholder", "Assign", "Save", "Restore", "Var", "Merge", "Print")
+SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A GraphDef, and the tensors in it that stand for the model's inputs and outputs."""
+
+    definition: GraphDef
+    feeds: list[str]
+    fetches: list[str]
+
+
+def node_of(tensor: str) -> str:
+    return tensor.lstrip("^").partition(":")[0]
+
+
+def short(tensor: str) -> str:
+    return tensor.removesuffix(":0")
+
+
+def full(tensor: str) -> str:
+    return tensor if ":" in tensor else tensor + ":0"
+
+
+def upstream(graph: Graph, through: Callable[[Any], bool] = lambda node: True) -> Iterator[Any]:
+    """The nodes that the fetches need, stopping at the feeds."""
+    nodes, feeds = {node.name: node for node in graph.definition.node}, {short(feed) for feed in graph.feeds}
+    seen, waiting = set(), list(graph.fetches)
+    while waiting:
+        tensor = waiting.pop()
+        if short(tensor.lstrip("^")) not in feeds and node_of(tensor) not in seen:
+            seen.add(node_of(tensor))
+            if node_of(tensor) not in nodes:
+                raise Error(f"The graph uses {node_of(tensor)} but lacks it, so it is cut short; export it again.")
+            yield (node := nodes[node_of(tensor)])
+            waiting += node.input if through(node) else []
+
+
+def op_types(graph: Graph) -> set[str]:
+    """Of everything that the fetches run, inside functions and loops too."""
+    functions = {function.signature.name: function for function in graph.definition.library.function}
+    found, waiting = set(), list(upstream(graph))
+    while waiting:
+        node = waiting.pop()
+        found.add(node.op)
+        for name in [node.op] + [called.name for attr in node.attr.values() for called in [attr.func, *attr.list.func]]:
+            if name in functions:
+                waiting += functions.pop(name).node_def
+    return found
+
+
+def keeps_state(graph: Graph) -> bool:
+    return any(op.startswith(("Assign", "ResourceScatter")) for op in op_types(graph))
+
+
+def draws_random(graph: Graph) -> bool:
+    return any(word in op for op in op_types(graph) for word in ("Random", "Multinomial", "TruncatedNormal"))
+
+
+def depends(graph: Graph, fetch: str, feeds: Iterable[str]) -> bool:
+    """Whether the values of any of these feeds can reach the fetch."""
+    nodes = upstream(Graph(graph.definition, graph.feeds, [fetch]), lambda node: node.op not in SHAPE_OPS)
+    used = {short(tensor) for node in nodes if node.op not in SHAPE_OPS for tensor in node.input}
+    return any(short(feed) in used | {short(fetch)} for feed in feeds)
+
+
+def cast_to_integer(graph: Graph, tensor: str) -> bool:
+    """Keras takes an embedding's indices as floats unless it is told otherwise."""
+    users = [node for node in graph.definition.node if short(tensor) in node.input]
+    return any(node.op == "Cast" and tf.as_dtype(node.attr["DstT"].type).is_integer for node in users)
+
+
+def ends(definition: GraphDef) -> list[str]:
+    """The nodes that nothing uses and that could be a result."""
+    used = {node_of(tensor) for node in definition.node for tensor in node.input if tensor[0] != "^"}
+    found = [node for node in definition.node if node.name not in used and not node.op.startswith(NOT_OUTPUTS)]
+    placeholders = [node.name for node in definition.node if node.op == "Placeholder"]
+    names = [node.name for node in found if not node.op.endswith("Summary")]
+    return names if len(names) > 16 else [n for n in names if depends(Graph(definition, [], []), n, placeholders)]
+
+
+def require(names: Iterable[str], known: Iterable[str], key: str, candidates: Iterable[str]) -> None:
+    known = set(known)
+    for name in names:
+        if name not in known and node_of(name) not in known:
+            near = sorted(other for other in known if other.endswith("/" + name))[:3]
+            offer = dict.fromkeys([*near, *difflib.get_close_matches(name, known, 3), *list(candidates)[:8]])
+            raise Error(f"{key} names {name}, which the model does not have; candidates: {', '.join(offer)}.")
+
+
+def pruned(graph: Graph) -> GraphDef:
+    """Only what the fetches need, without hints about devices and shapes that no longer hold."""
+    needed = {node.name for node in upstream(graph)}
+    result = tf.compat.v1.GraphDef(versions=graph.definition.versions, library=graph.definition.library)
+    result.node.extend(node for node in graph.definition.node if node.name in needed)
+    for node in [*result.node, *(node for function in result.library.function for node in function.node_def)]:
+        node.device = ""
+        for hint in "_class", "_output_shapes":
+            node.attr.pop(hint, None)
+    return result
+
+
+def cut(graph: Graph, specs: list[Spec]) -> Graph:
+    """A graph of its own between the feeds and the fetches. Feeds become placeholders of fixed shape."""
+    result = pruned(graph)
+    taken = {node.name for node in result.node}
+
+    def named(tensor: str) -> str:
+        name = short(tensor).replace(":", "_")
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    renamed = {short(feed): named(feed) for feed in graph.feeds}
+    for node in result.node:
+        node.input[:] = [renamed.get(short(tensor), tensor) for tensor in node.input]
+        if node.op == "PlaceholderWithDefault":
+            node.op = "Identity"
+            node.attr["T"].type = node.attr["dtype"].type
+            for attr in "dtype", "shape":
+                node.attr.pop(attr, None)
+    for name, spec in zip(renamed.values(), specs, strict=True):
+        node = result.node.add(name=name, op="Placeholder")
+        node.attr["dtype"].type = tf.as_dtype(spec.dtype).as_datatype_enum
+        node.attr["shape"].shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
+    if any(spec.shape == () for spec in specs):
+        result.versions.producer = max(result.versions.producer, 22)  # Before 22, a scalar's shape meant unknown.
+    fetches = [renamed.get(short(fetch), short(fetch)) for fetch in graph.fetches]
+    return Graph(result, list(renamed.values()), fetches)
+
+
+def imported(definition: GraphDef) -> Any:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(copy.deepcopy(definition), name="")  # It writes default attributes into what it is given.
+    return graph
