@@ -11,7 +11,7 @@ from parity.core import config, tensors
 from parity.data import generate
 from parity.steps import convert as adapter
 from parity.steps import reference
-from tests import nets
+from tests.support import nets
 
 MODELS = Path(os.environ["PARITY_MODELS"]) if os.environ.get("PARITY_MODELS") else None
 PHOTO = {"INPUT_DATA": "photos/cat_256.png"}

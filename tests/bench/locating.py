@@ -46,9 +46,9 @@ def cases(scratch, draw):
     from parity.sources import simplify as plain
     from parity.steps import convert as adapter
     from parity.steps import reference
-    from tests import nets
     from tests.bench.cases import MODELS, PUBLISHED
     from tests.conftest import settings
+    from tests.support import nets
 
     random = np.random.default_rng(draw)
     nets.mobilenet(96).save(scratch / "mobilenet.keras")

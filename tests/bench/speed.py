@@ -65,8 +65,8 @@ def row(work, seconds, result=""):
 
 def pipeline(folder, peer):
     from parity.sources import tensorflow as model
-    from tests import nets
     from tests.conftest import make_command, settings
+    from tests.support import nets
 
     nets.mobilenet().save(folder / "net.keras")
     frozen = model.load(settings(folder, TF_MODEL_FILE_PATH="net.keras")).frozen()

@@ -12,8 +12,8 @@ import tensorflow as tf
 from parity import HOME
 from parity.core import cache
 from tests.device.conftest import program
-from tests.nets import save_graph, weights
-from tests.test_models import Pair, Total, tflite
+from tests.sources.test_models import Pair, Total, tflite
+from tests.support.nets import save_graph, weights
 
 MAKE = f"make -s -f {HOME}/Makefile"
 # A stand-in that takes one sample's files, and has the real runner compute it on the CPU.

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tests.device.conftest import program
 from tests.device.test_runners import MAKE
-from tests.nets import save_graph
-from tests.test_engines import keys_for, outside, two_inputs, two_outputs
+from tests.engines.test_engines import keys_for, outside, two_inputs, two_outputs
+from tests.support.nets import save_graph
 
 
 def lines(keys):

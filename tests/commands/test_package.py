@@ -10,7 +10,7 @@ from parity import Error
 from parity.commands import package_source as embed
 from parity.core import cache
 from tests.conftest import EXAMPLE
-from tests.test_make import net
+from tests.steps.test_chain import net
 
 READER = r"""
 #include <cstdio>

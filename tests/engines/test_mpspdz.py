@@ -12,10 +12,10 @@ import tensorflow as tf
 from parity import HOME, Error
 from parity.sources import tensorflow as model
 from parity.steps import convert as adapter
-from tests import mpc_model, nets
 from tests.conftest import EXAMPLE, finish, make_command, settings, verdicts
-from tests.nets import L, save_graph, weights
-from tests.test_engines import outside
+from tests.engines.test_engines import outside
+from tests.support import mpc_model, nets
+from tests.support.nets import L, save_graph, weights
 
 nn, v1 = tf.nn, tf.compat.v1
 BIAS = weights(2, 2, seed=3)[0]

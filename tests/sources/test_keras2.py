@@ -9,7 +9,7 @@ import pytest
 from parity import Error
 from parity.sources import tensorflow as model
 from tests.conftest import settings
-from tests.nets import weights
+from tests.support.nets import weights
 
 X = weights(2, 4, seed=9)[:1] * 3
 KERNEL, BIAS = weights(4, 4), weights(2, 4, seed=1)[0]

@@ -17,7 +17,7 @@ import tensorflow as tf
 from parity import HOME
 from parity.core import cache
 from tests.conftest import EXAMPLE, finish, make_command
-from tests.nets import save_graph, weights
+from tests.support.nets import save_graph, weights
 
 
 def stand_in(file, script):

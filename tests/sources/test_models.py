@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from parity import HOME, Error
 from parity.core import cache, tensors
-from tests import nets
 from tests.conftest import EXAMPLE, verdicts
-from tests.nets import L, save_graph, weights
+from tests.support import nets
+from tests.support.nets import L, save_graph, weights
 
 v1 = tf.compat.v1
 

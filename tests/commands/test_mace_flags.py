@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.nets import save_graph, weights
+from tests.support.nets import save_graph, weights
 
 KERNEL = weights(1, 1, 3, 2)
 FIRST = ["--tf_input_file", "tf.in", "--mace_input_file", "mace.in", "--input_shape", "6,5,3"]

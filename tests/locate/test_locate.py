@@ -17,9 +17,9 @@ from parity.locate import input_faults as misread
 from parity.locate import reproducer as inspect_run
 from parity.report import html as page
 from parity.sources import tensorflow as model
+from tests.compare.test_rules import series
 from tests.conftest import finish, settings
-from tests.nets import save_graph, weights
-from tests.test_verdict import series
+from tests.support.nets import save_graph, weights
 
 EXPECTED = series(shape=(1, 8, 10, 3))
 

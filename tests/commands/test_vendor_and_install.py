@@ -14,8 +14,8 @@ import tensorflow as tf
 from parity import HOME, engines
 from parity.commands import vendor
 from tests.conftest import EXAMPLE, finish, make_command
-from tests.nets import save_graph
-from tests.test_engines import two_inputs
+from tests.engines.test_engines import two_inputs
+from tests.support.nets import save_graph
 
 SITE = Path(sysconfig.get_path("purelib"))
 

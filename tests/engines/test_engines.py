@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from parity import Error, engines
 from parity.core import tensors
-from tests import nets
 from tests.conftest import EXAMPLE, finish, make_command, verdicts
-from tests.nets import save_graph, weights
+from tests.support import nets
+from tests.support.nets import save_graph, weights
 
 ENGINES = ["litert", "mnn", "onnx", "paddle", "mace"]
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.conftest import EXAMPLE
-from tests.test_make import net
+from tests.steps.test_chain import net
 
 ODD = "a|<b>&_.config"
 
