@@ -11,100 +11,92 @@ package := "$$(test -d $(home)/parity && echo $(home)/parity || echo $(home)/..)
 # KEY=value on the command line goes to the scripts as typed: Make neither expands nor exports it.
 typed := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
 settings := $(foreach name,$(filter-out CONFIG PYTHON,$(typed)),$(call quote,$(name)=$(value $(name))))
-config := $(call quote,$(value CONFIG))
+config := $(call quote,$(value CONFIG)) $(settings)
 unexport $(filter-out PYTHON,$(typed))
 MAKEOVERRIDES :=
 
-# With PYTHON= nothing is installed. Without it, any python3 will do until .venv exists.
+# The steps run in .venv, which is made on first use. With PYTHON= they run there instead, and nothing is installed.
 ifeq ($(PYTHON),)
 python := $(home)/.venv/bin/python
 first_python := "$$(test -x $(python) && echo $(python) || echo python3)"
-install := $(first_python) $(package) commands.setup
 else
 python := "$$PYTHON"
 first_python := $(python)
-install := :
 export PYTHON
 endif
+parity := $(first_python) $(package)
 
-# Opens a run, in which the steps meet, and makes one of the targets below it, two steps at a time.
-define chain
-@command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }; \
-PARITY_RUN=$$($(first_python) $(package) core.workdir start $(config) $(settings)) || exit 2; export PARITY_RUN; \
-trap 'test ! -d "$$PARITY_RUN" || $(first_python) $(package) core.workdir close "$$PARITY_RUN"' EXIT; trap 'exit 2' INT TERM HUP; \
-$(install) for_run "$$PARITY_RUN" && MAKEFLAGS= MAKELEVEL= $(submake) -s -j2 -f $(home)/Makefile $(1)
-endef
-submake := $(MAKE)
+# Opens a run folder, PARITY_RUN, and makes a target of the chain in it, two steps at a time.
+chain := $(parity) with-run $(config) -- $(MAKE) -s -j2 -f $(home)/Makefile
 
-.PHONY: help validate locate matrix no-cell init vendor reference convert run package setup test bench clean
-.PHONY: step-reference step-convert step-run step-judge step-locate
+.PHONY: help validate locate matrix reference convert run package init vendor setup test bench clean
+.PHONY: step-reference step-convert step-run step-judge step-locate has-python test-packages
 
-help: # List the targets and the config's keys.
+help: has-python # List the targets and the config's keys.
 	@echo 'make TARGET [CONFIG=model.config] [PYTHON=interpreter] [KEY=value ...]'
 	@echo; sed -n 's/^\([a-z]*\):.*# \(.*\)/\1|\2/p' $(home)/Makefile | awk -F'|' '{printf "  %-10s %s\n", $$1, $$2}'
-	@echo; $(first_python) $(package) core.keys table
+	@echo; $(parity) keys
 
-validate: # Convert, run and judge: the whole chain.
-	$(call chain,step-judge)
+validate: has-python # Convert, run and judge: the whole chain.
+	@$(chain) step-judge
 
-locate: # Validate, and name the layer that broke.
-	$(call chain,step-locate)
+locate: has-python # Validate, and name the layer that broke.
+	@$(chain) step-locate
 
-step-reference:
+# The chain. The first two steps need nothing from each other.
+step-reference: # Make the inputs, and what the model itself computes from them.
 	$(python) $(home)/validate.py reference "$$PARITY_RUN"
-step-convert:
+step-convert: # Convert the model, or take CONVERTED_MODEL.
 	$(python) $(home)/convert.py "$$PARITY_RUN"
-step-run: step-reference step-convert
+step-run: step-reference step-convert # Run the converted model on those inputs, here or on a device.
 	PYTHON=$(python) bash $(home)/run_device.sh --no-judge "$$PARITY_RUN"
-step-judge: step-run
+step-judge: step-run # Compare the two sides, and write the report.
 	$(python) $(home)/validate.py judge "$$PARITY_RUN"
-step-locate: step-run
+step-locate: step-run # The same, and compare their layers.
 	$(python) $(home)/validate.py locate "$$PARITY_RUN"
 
-matrix: # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in one table; takes -j.
-	@$(install) for_config /dev/null
-	@PARITY_MATRIX=$$($(python) $(package) commands.matrix plan $(config) '$(if $(PYTHON),,installing)' $(settings)) || exit 2; \
-	export PARITY_MATRIX; trap 'rm -rf "$$PARITY_MATRIX"' EXIT; trap 'exit 2' INT TERM HUP; \
-	$(MAKE) -s -k -f $(home)/Makefile $$($(python) $(package) commands.matrix targets "$$PARITY_MATRIX"); \
-	$(python) $(package) commands.matrix finish "$$PARITY_MATRIX"; status=$$?; echo; exit $$status
-
-cell-%:
-	$(python) $(package) commands.matrix cell "$$PARITY_MATRIX" $*
-no-cell:
-	@:
+matrix: has-python # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in one table; takes -j.
+	@$(parity) setup /dev/null
+	@$(python) $(package) matrix $(config) -- $(MAKE) -s -k -f $(home)/Makefile
+cell-%: # One cell of the matrix that is planned in PARITY_MATRIX.
+	$(python) $(package) matrix-cell "$$PARITY_MATRIX" $*
 
 reference: setup # Only make the inputs and TensorFlow's outputs, and print their folder.
-	@$(python) $(home)/validate.py reference $(config) $(settings)
+	@$(python) $(home)/validate.py reference $(config)
 
 convert: setup # Only convert, and print the converted file's path.
-	@$(python) $(home)/convert.py $(config) $(settings)
+	@$(python) $(home)/convert.py $(config)
 
 run: setup # Run the engine without judging, and print the folder of its outputs.
-	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config) $(settings)
+	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config)
 
 package: setup # Bundle a model that passed, with these settings, as files and as a static library.
-	@$(python) $(package) commands.package make $(config) $(settings)
+	@$(python) $(package) package $(config)
 
-init: # Write a commented CONFIG from what MODEL=path declares.
-	@$(install) for_config /dev/null
-	@$(python) $(package) commands.init init $(config) $(settings)
+init: has-python # Write a commented CONFIG from what MODEL=path declares.
+	@$(parity) setup /dev/null
+	@$(python) $(package) init $(config)
 
-vendor: # Copy Parity to DEST=folder, for use in another repository.
-	@$(first_python) $(package) commands.vendor vendor $(call quote,$(value DEST))
+vendor: has-python # Copy Parity to DEST=folder, for use in another repository.
+	@$(parity) vendor $(call quote,$(value DEST))
 
-setup: # Make .venv with the packages of the config's engine.
-	@$(install) for_config $(config) $(settings)
+setup: has-python # Make .venv with the packages of the config's engine.
+	@$(parity) setup $(config)
 
-test: # Run the tests. MODELS=folder adds those on published models.
-	@$(has_tests) && $(install) for_tests
-	@$(models) && cd $(home) && $(python) -m pytest -n 2 tests
+clean: has-python # Remove what Parity put in BUILD_DIR.
+	@$(parity) clean $(config)
 
-bench: # Measure ONLY=verdicts, locating or speed, or all. MODELS=folder adds published models.
-	@$(has_tests) && $(install) for_tests
-	@$(models) && cd $(home) || exit; status=0; $(foreach name,$(or $(ONLY),verdicts locating speed),$(python) -m tests.bench.$(name) $(DRAW) || status=1; echo;) exit $$status
+# The tests run in Parity's own folder, so MODELS is made absolute first.
+models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS &&)
 
-has_tests := { test -d $(home)/tests || { echo "ERROR Only a checkout of Parity has its tests." >&2; exit 2; }; }
-models = $(if $(MODELS),PARITY_MODELS=$$(cd $(call quote,$(value MODELS)) && pwd) && export PARITY_MODELS,:)
+test: test-packages # Run the tests. MODELS=folder adds those on published models.
+	@$(models) cd $(home) && $(python) -m pytest -n 2 tests
 
-clean: # Remove what Parity put in BUILD_DIR.
-	@$(first_python) $(package) core.workdir clean $(config) $(settings)
+bench: test-packages # Measure ONLY=verdicts, locating or speed, or all. MODELS=folder adds published models.
+	@$(models) cd $(home) && $(python) -m tests.bench --draw $(or $(DRAW),0) $(ONLY)
+
+test-packages: has-python # Install every engine, and the tools that the tests need.
+	@$(parity) setup-tests
+
+has-python: # Stop with a message of our own, and not the shell's, if there is no interpreter.
+	@command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the converted model on the reference's inputs, and brings the outputs back.
-# It knows no engine: it gets a job folder (parity/job.py) and runs the script in it.
+# It knows no engine: it gets a job folder (parity/steps/run.py) and runs the script in it.
 set -u
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 package=$here/parity
@@ -19,7 +19,7 @@ TEXT
 parity() { "$PYTHON" "$package" "$@"; }
 
 fail() {
-  parity core.workdir fail "$run" "$1"
+  parity fail "$run" "$1"
   exit 2
 }
 
@@ -38,7 +38,7 @@ finish() {
   trap '' INT TERM HUP
   stop_child 2>/dev/null
   leave_device
-  [ -z "$own" ] || [ ! -d "$run" ] || parity core.workdir close "$run"
+  [ -z "$own" ] || [ ! -d "$run" ] || parity close "$run"
 }
 
 # limit SECONDS WHAT COMMAND...: 124 when the time runs out. macOS has no timeout(1).
@@ -74,10 +74,10 @@ ending() {
 run_here() {
   local status
   cat "$job/run.sh" >>"$LOG"
-  limit "$TIMEOUT" "Running $ENGINE" env PARITY_LOGGED=1 sh "$job/run.sh" >"$job/said" 2>>"$LOG"
+  limit "$TIMEOUT" "Running $ENGINE" sh "$job/run.sh" >"$job/said" 2>>"$LOG"
   status=$?
   [ $status != 124 ] || fail "The engine did not finish in $TIMEOUT s; raise TIMEOUT if it is only slow. Log: $LOG"
-  [ $status != 2 ] || [ ! -s "$job/said" ] || fail "$(cat "$job/said") Log: $LOG"
+  [ $status != 2 ] || [ ! -s "$job/said" ] || { parity engine-failed "$run"; exit 2; }
   [ $status = 0 ] || fail "The engine $(ending $status); its command and output are in $LOG"
   [ -f "$job/out/tensors.json" ] || fail "The engine ended without writing its outputs; its command and output are in $LOG"
   mv "$job/out" "$run/actual" || fail "The outputs could not be kept; check the room in BUILD_DIR."
@@ -89,7 +89,7 @@ in_workspace() { cd "$BAZEL_WORKSPACE" && exec bazel "$@"; }
 build_with_bazel() {
   local flags
   command -v bazel >/dev/null || fail "bazel is not on PATH; install it, or name a prebuilt RUNNER."
-  eval "flags=($BAZEL_FLAGS)" # job.py has quoted each word
+  eval "flags=($BAZEL_FLAGS)" # device_job.py has quoted each word
   set -- build ${flags[@]+"${flags[@]}"} "--build_event_json_file=$job/events" -- "$BAZEL_TARGET"
   echo "\$ bazel $*" >>"$LOG"
   limit "$BUILD_TIMEOUT" "Building with bazel" in_workspace "$@" >>"$LOG" 2>&1 ||
@@ -98,23 +98,24 @@ build_with_bazel() {
 
 run_on_device() {
   choose_device
+  identify_device
   sweep
-  parity steps.run provide "$run" || exit 2
+  parity provide "$run" || exit 2
   # shellcheck source=/dev/null
   . "$job/settings"
   [ -z "$BAZEL_TARGET" ] || build_with_bazel
-  parity steps.run stage "$run" || exit 2
+  parity stage "$run" || exit 2
   if [ "$RUNTIME" != cpu ]; then
     # The first pass tunes and compiles kernels. The one that is judged starts from those caches, as a product would.
     device_pass tune
     [ ! -d "$job/out/cache" ] || mv "$job/out/cache" "$job/files/cache"
   fi
   device_pass production
-  parity steps.run collect "$run" || exit 2
+  parity collect "$run" || exit 2
 }
 
-# shellcheck source=parity/device/adb.sh
-. "$package/device/adb.sh"
+# shellcheck source=parity/device/transport.sh
+. "$package/device/transport.sh"
 
 judge=yes own='' child=''
 case ${1:-} in
@@ -132,7 +133,7 @@ exec 9>&2
 if [ -f "$1/settings.json" ]; then
   run=$1 # Make has opened the run and made the two steps before this one.
 else
-  run=$(parity core.workdir start "$@") || exit 2
+  run=$(parity start "$@") || exit 2
   own=yes
 fi
 trap finish EXIT
@@ -143,7 +144,7 @@ if [ -n "$own" ]; then
 fi
 
 job=$run/job
-parity steps.run prepare "$run" || exit 2
+parity prepare "$run" || exit 2
 # shellcheck source=/dev/null
 . "$job/settings"
 token=${run##*-}

@@ -1,19 +1,13 @@
-"""What Parity's scripts share. Nothing here imports NumPy or TensorFlow, so cached steps start quickly."""
+"""Checks that a converted model computes what the original does. docs/architecture.md shows how the folders fit.
 
-import os
-from pathlib import Path
+Importing this loads neither NumPy nor TensorFlow, so cached steps start quickly.
+"""
 
-PACKAGE = Path(__file__).resolve().parent
-# Where the Makefile and the scripts are. A wheel has them inside the package, to keep them off the import path.
-HOME = PACKAGE / "scripts" if (PACKAGE / "scripts").is_dir() else PACKAGE.parent
+from parity import released
+from parity.core.errors import Error, Reported
+from parity.core.paths import HOME, PACKAGE
 
-# NumPy does only small sums here, for which starting its threads takes longer than the work.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+__all__ = ["HOME", "PACKAGE", "Error", "Reported"]
 
-
-class Error(Exception):
-    """A problem that the user can mend. The message says what happened, then what to do."""
-
-
-class Reported(Error):
-    """The terminal and the report have been told already."""
+released.install()
+__getattr__ = released.module_named

@@ -1,54 +1,16 @@
-import json
 import os
-import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from parity import HOME
-from parity.core import cache, config
-from parity.steps import convert as adapter
-from parity.steps import judge as outputs
-from parity.steps import reference
+from parity.commands import script
+from parity.core import records, workdir
+from parity.steps import rerun, start
+from tests.support import in_process
+from tests.support.harness import EXAMPLE, Ended, finish, make_command, read_report
 
-EXAMPLE = HOME / "parity/example.pb"
-
-
-def settings(folder=".", **keys):
-    return config.build({key: (str(value), [str(folder)]) for key, value in ({"BUILD_DIR": "build"} | keys).items()})
-
-
-@dataclass
-class Ended:
-    status: int
-    text: str
-    report: dict | None
-
-    @property
-    def verdict(self):
-        return self.report["verdict"]
-
-    def assert_error(self, *words):
-        """One message, in the terminal and the report alike."""
-        assert self.status == 2, self.text
-        assert "Traceback" not in self.text and "Unexpected" not in self.text and "PASS" not in self.text
-        assert sum(line.startswith("ERROR") for line in self.text.splitlines()) == 1, self.text
-        assert self.verdict == "error"
-        for word in words:
-            assert word in self.text and word in self.report["message"], self.text
-
-
-def finish(command, folder, report, **options):
-    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True, timeout=900, **options)
-    return Ended(
-        done.returncode, done.stdout + done.stderr, json.loads(report.read_text()) if report.exists() else None
-    )
-
-
-def make_command(*words, target="validate"):
-    return ["make", "-f", str(HOME / "Makefile"), target, f"PYTHON={sys.executable}", *map(str, words)]
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
@@ -65,48 +27,81 @@ def shared_build(tmp_path_factory):
 
 
 @pytest.fixture
-def make(tmp_path, shared_build):
-    """Runs make in the test's folder, on the example unless a config was written there."""
+def usual_words(tmp_path, shared_build):
+    """Gives the settings of a run in the test's folder, on the example unless a config was written there."""
 
-    def run(*words, target="validate", **options):
+    def words(*own):
         if not (tmp_path / "model.config").exists():
             (tmp_path / "model.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'\n")
-        command = make_command("REPORT=report.json", f"BUILD_DIR={shared_build}", *words, target=target)
-        return finish(command, tmp_path, tmp_path / "report.json", **options)
+        return ["REPORT=report.json", f"BUILD_DIR={shared_build}", *map(str, own)]
+
+    return words
+
+
+@pytest.fixture
+def make(tmp_path, usual_words):
+    """The real Make, for tests of the processes themselves. `parity` is several times faster."""
+
+    def run(*words, target="validate", **options):
+        return finish(make_command(*usual_words(*words), target=target), tmp_path, tmp_path / "report.json", **options)
 
     return run
 
 
 @pytest.fixture
-def validate(tmp_path):
+def here(tmp_path, monkeypatch):
+    """Moves this process to the test's folder, and keeps Parity's work in it."""
+    monkeypatch.chdir(tmp_path)
+    in_process.without_children(monkeypatch)
+
+
+@pytest.fixture
+def ending(here, tmp_path, capsys):
+    def of(work):
+        capsys.readouterr()
+        status = work()
+        return Ended(status, "".join(capsys.readouterr()), read_report(tmp_path / "report.json"))
+
+    return of
+
+
+@pytest.fixture
+def parity(ending, usual_words):
+    """As `make`, in this process."""
+
+    def run(*words, target="validate"):
+        settings = dict(word.split("=", 1) for word in usual_words(*words))
+        config = settings.pop("CONFIG", "model.config")
+        return ending(lambda: in_process.make(target, [config, *map("=".join, settings.items())]))
+
+    return run
+
+
+@pytest.fixture
+def validate(ending):
+    """validate.py with flags, in this process."""
+
     def run(*words):
-        command = [sys.executable, HOME / "validate.py", *words, "--report", "report.json"]
-        return finish(command, tmp_path, tmp_path / "report.json")
+        flags = [*map(str, words), "--report", "report.json"]
+        return ending(lambda: script.status_of(lambda: in_process.validate_py(flags)))
 
     return run
 
 
 @pytest.fixture
-def judged(tmp_path):
-    """The steps of `make validate` in this process, to pay for TensorFlow's import once. Gives the outputs by name."""
-    count = iter(range(100))
+def judged(here, tmp_path):
+    """The chain in this process. Gives the report's outputs by name, and raises what goes wrong."""
 
     def run(model, **keys):
-        chosen, folder = settings(tmp_path, TF_MODEL_FILE_PATH=model, **keys), tmp_path / f"run{next(count)}"
-        run.reference, run.converted, run.actual = (folder / name for name in ("reference", "converted", "actual"))
-        run.reference.mkdir(parents=True)
-        run.converted.mkdir()
-        reference.write(chosen, run.reference)
-        adapter.write_conversion(chosen, run.converted)
-        adapter.write_actual(chosen, run.converted, run.reference, run.actual)
-        precision = cache.read_json(run.converted / "about.json")["precision"]
-        return {one["name"]: one for one in outputs.judge_run(chosen, precision, run.reference, run.actual)}
+        keys = {"TF_MODEL_FILE_PATH": model, "BUILD_DIR": "judged", "REPORT": os.devnull} | keys
+        given = {key: (str(value), [str(tmp_path)]) for key, value in keys.items()}
+        opened = workdir.load(workdir.begin(given, tmp_path / "judged"))
+        start.check(opened.config)
+        run.report = rerun.chain(opened)
+        run.reference, run.converted, run.actual = opened.reference, opened.converted, opened.actual
+        return {output.name: records.to_json(output) for output in run.report.outputs}
 
     return run
-
-
-def verdicts(judged):
-    return {name: output["verdict"] for name, output in judged.items()}
 
 
 @pytest.fixture(scope="session")

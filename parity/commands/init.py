@@ -1,18 +1,20 @@
-"""Parity in other people's projects: the `parity` command and `make init`."""
+"""`make init`: writes a commented config from what a model declares."""
 
 from __future__ import annotations
 
 import os
 import shlex
-import shutil
-import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from parity import HOME, Error, report
-from parity.core import process
-from parity.core import workdir as run
+from parity.core import config, process, workdir
+from parity.core.errors import Error, NeedsSetting
+from parity.core.wording import printable, show_shape
+from parity.steps import start
+
+if TYPE_CHECKING:
+    from parity.core.tensors import Spec
 
 ADVICE = """
 # Real inputs (a file, folder or pattern: .npy, text, raw or pictures). Without them, data is generated.
@@ -27,63 +29,46 @@ RUNTIME=local
 """
 
 
-def command() -> None:
-    """The Makefile's targets, on the interpreter that Parity is installed in."""
-    words = ["help" if word in ("-h", "--help") else word for word in sys.argv[1:]]
-    if not shutil.which("make"):
-        print("ERROR Parity needs make; install it.", file=sys.stderr)
-        sys.exit(report.STATUS["error"])
-    os.execvp("make", ["make", "-f", str(HOME / "Makefile"), f"PYTHON={sys.executable}", *words])
+def lines_for(side: str, specs: list[Spec]) -> list[str]:
+    lines = [printable(f"# {side.lower()} {spec.name}: {spec.dtype} {show_shape(spec.shape)}") for spec in specs]
+    lines.append(f"TF_{side}_NODE={shlex.quote(','.join(spec.name for spec in specs))}")
+    shapes = ":".join(",".join(map(str, spec.shape)) for spec in specs)
+    return [*lines, f"INPUT_SHAPE={shapes}" if side == "INPUT" else f"#OUTPUT_SHAPE={shapes}"]
 
 
 def describe(run_folder: str) -> None:
-    """The lines of a config that the model itself decides."""
-    from parity.data import samples as inputs
-    from parity.sources import tensorflow as model
-    from parity.steps import reference
+    """In a child: the lines of a config that the model itself decides."""
+    from parity.core.tensors import Spec
+    from parity.data import samples
+    from parity.sources import loader
 
-    config = run.load(run_folder).config
+    settings = workdir.load(run_folder).config
     try:
-        loaded = model.load(config)
-        results = reference.compute(loaded, inputs.judged(loaded.inputs, config).sample(0))
-    except Error as problem:
-        if not any(key in str(problem) for key in ("INPUT_SHAPE", "TF_INPUT_NODE", "TF_OUTPUT_NODE")):
-            raise
-        lines = [f"# To do: {report.printable(str(problem))}", "#TF_INPUT_NODE=", "#TF_OUTPUT_NODE=", "#INPUT_SHAPE="]
-    else:
-        lines = []
-        sides: dict[str, list[tuple[str, Any]]] = {
-            "INPUT": [(s.name, s) for s in loaded.inputs],
-            "OUTPUT": list(zip(loaded.outputs, results, strict=True)),
-        }
-        for side, listed in sides.items():
-            lines += [
-                report.printable(f"# {side.lower()} {name}: {t.dtype} {inputs.show(t.shape)}") for name, t in listed
-            ]
-            lines.append(f"TF_{side}_NODE={shlex.quote(','.join(name for name, _ in listed))}")
-            lines.append(
-                "#" * (side == "OUTPUT") + f"{side}_SHAPE={':'.join(','.join(map(str, t.shape)) for _, t in listed)}"
-            )
+        model = loader.load(settings)
+        results = model.compute(samples.judged(model.inputs, settings).sample(0))
+        outputs = [Spec(name, one.shape, one.dtype) for name, one in zip(model.outputs, results, strict=True)]
+        lines = lines_for("INPUT", model.inputs) + lines_for("OUTPUT", outputs)
+    except NeedsSetting as problem:
+        lines = [f"# To do: {printable(str(problem))}", "#TF_INPUT_NODE=", "#TF_OUTPUT_NODE=", "#INPUT_SHAPE="]
     Path(run_folder, "lines").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def init(file: str, *assignments: str) -> str:
-    typed = dict(assignment.split("=", 1) for assignment in assignments)
-    with report.errors(), tempfile.TemporaryDirectory() as scratch:
-        if not (model := typed.pop("MODEL", "")):
-            raise Error("Name the TensorFlow model: make init MODEL=path")
-        if os.path.lexists(file):
-            raise Error(f"{file} exists already; name a new file with CONFIG=.")
-        settings = (
-            f"{key}={value}" for key, value in (typed | {"TF_MODEL_FILE_PATH": model, "BUILD_DIR": scratch}).items()
-        )
-        with run.opened(os.devnull, *settings) as current:
-            process.call_logged(process.parity("commands.init", "describe", current.folder), "Reading the model")
-            path = os.path.relpath(str(current.config.tf_model_file_path), Path(file).absolute().parent)
-            head = "# Bash sources this file, and paths start from its folder. `make help` lists every key.\n"
-            head += f"TF_MODEL_FILE_PATH={shlex.quote(path)}\n"
-            head += f"SIGNATURE={shlex.quote(typed['SIGNATURE'])}\n" if typed.get("SIGNATURE") else ""
-            text = f"{head}\n{(current.folder / 'lines').read_text(encoding='utf-8')}{ADVICE}"
-        Path(file).parent.mkdir(parents=True, exist_ok=True)
-        Path(file).write_text(text, encoding="utf-8", errors="surrogateescape")
-    return f"Wrote {file}\n"
+def init(file: str, *assignments: str) -> None:
+    typed = config.split(assignments)
+    if not (model := typed.pop("MODEL", "")):
+        raise Error("Name the TensorFlow model: make init MODEL=path")
+    if os.path.lexists(file):
+        raise Error(f"{file} exists already; name a new file with CONFIG=.")
+    with tempfile.TemporaryDirectory() as scratch:
+        typed |= {"TF_MODEL_FILE_PATH": model, "BUILD_DIR": scratch}
+        with start.opened(os.devnull, *(f"{key}={value}" for key, value in typed.items())) as run:
+            process.call_logged(process.command_for(describe, run.folder), "Reading the model")
+            path = os.path.relpath(str(run.config.tf_model_file_path), Path(file).absolute().parent)
+            declared = (run.folder / "lines").read_text(encoding="utf-8")
+    head = "# Bash sources this file, and paths start from its folder. `make help` lists every key.\n"
+    head += f"TF_MODEL_FILE_PATH={shlex.quote(path)}\n"
+    if typed.get("SIGNATURE"):
+        head += f"SIGNATURE={shlex.quote(typed['SIGNATURE'])}\n"
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    Path(file).write_text(f"{head}\n{declared}{ADVICE}", encoding="utf-8", errors="surrogateescape")
+    print(f"Wrote {file}")

@@ -10,16 +10,18 @@ import tempfile
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from parity import Error, report
-from parity.compare import causes
-from parity.compare import rules as verdict
-from parity.core import cache, config, keys, process, tensors
+from parity.compare import causes, checks
+from parity.compare.rules import Criterion
+from parity.core import config, disk, keys, model_files, process, records, tensors
+from parity.core.errors import Error
+from parity.core.records import Reference, Report
+from parity.core.tensors import Array
+from parity.core.wording import show_shape
 from parity.data import files as data_files
-from parity.data import samples as inputs
+from parity.steps import reference
 
 DEFAULT_SHAPES = {2017: ("480,480,3", "1,2,480,480"), 2018: ("1,64,64,3", "1,64,64,2")}
 RUNTIMES = {"cpu": ("fp32", 0.999), "gpu": ("fp16", 0.995), "dsp": ("int8", 0.930)}
@@ -56,8 +58,8 @@ def generate(flags: Namespace, year: int, shape: tuple[int, ...]) -> None:
         print(file)
 
 
-def expected_for(flags: Namespace, data: Path, shape: tuple[int, ...], folder: Path) -> Any:
-    """TensorFlow's output for the input file, then for some generated samples, and what it found doubtful."""
+def expected_for(flags: Namespace, data: Path, shape: tuple[int, ...], folder: Path) -> tuple[list[Array], Reference]:
+    """TensorFlow's output for the input file, then for some generated samples, and what was learnt about the model."""
     tensors.save_npy(folder / "input.npy", tensors.whole(data_files.raw(data, shape, FLOAT)))
     settings = {
         "TF_MODEL_FILE_PATH": str(flags.model_file.resolve()),
@@ -69,55 +71,54 @@ def expected_for(flags: Namespace, data: Path, shape: tuple[int, ...], folder: P
         "BUILD_DIR": ".",
     }
     given = {key: (value, [str(folder)]) for key, value in settings.items()}
-    cache.model_path(config.build(given))
-    cache.write_json(folder / "settings.json", given)
-    process.call_logged(process.parity("steps.reference", "main", folder, folder), "TensorFlow")
+    model_files.model_path(config.build(given))
+    disk.write_json(folder / "settings.json", given)
+    process.call_logged(process.command_for(reference.write_in_child, folder, folder), "TensorFlow")
     (series, *others) = tensors.open_folder(folder / "expected").values()
     if others:
         raise Error("--output_node takes one name; use a config for several outputs.")
-    return [tensors.whole(tensor) for tensor in series], cache.read_json(folder / "about.json")
+    return [tensors.whole(tensor) for tensor in series], records.reference_in(folder)
 
 
-def compare(flags: Namespace, year: int, shape: tuple[int, ...], out_shape: tuple[int, ...]) -> int:
-    need(flags, "model_file", "tf_input_file" if year == 2017 else "input_file", "mace_out_file")
-    data, criterion = flags.tf_input_file, verdict.Criterion(flags.precision or "fp32", "abs")
-    if year == 2018:
-        if (flags.mace_runtime or "gpu") not in RUNTIMES:
-            raise Error(f"--mace_runtime {flags.mace_runtime} is not known; give {', '.join(RUNTIMES)}.")
-        precision, limit = RUNTIMES[flags.mace_runtime or "gpu"]
-        data, criterion = (
-            flags.input_file,
-            verdict.Criterion(flags.precision or precision, "cosine", cosine_limit=limit),
-        )
-    criterion = replace(criterion, rule=flags.rule or criterion.rule, tolerance=flags.tolerance)
+def criterion_of(flags: Namespace, year: int) -> Criterion:
+    if year == 2017:
+        return Criterion(flags.precision or "fp32", flags.rule or "abs", flags.tolerance)
+    runtime = flags.mace_runtime or "gpu"
+    if runtime not in RUNTIMES:
+        raise Error(f"--mace_runtime {runtime} is not known; give {', '.join(RUNTIMES)}.")
+    precision, limit = RUNTIMES[runtime]
+    return Criterion(flags.precision or precision, flags.rule or "cosine", flags.tolerance, cosine_limit=limit)
+
+
+def compare(flags: Namespace, year: int, shape: tuple[int, ...], out_shape: tuple[int, ...]) -> Report:
+    input_flag = "tf_input_file" if year == 2017 else "input_file"
+    need(flags, "model_file", input_flag, "mace_out_file")
+    data, criterion = getattr(flags, input_flag), criterion_of(flags, year)
     actual = tensors.whole(data_files.raw(flags.mace_out_file, out_shape, FLOAT))
     if flags.mace_out_file.stat().st_mtime < data.stat().st_mtime - COPY_SLACK:
         raise Error(f"{flags.mace_out_file} is older than {data}, so it is a stale result; run the engine again.")
     with tempfile.TemporaryDirectory() as folder:
-        series, about = expected_for(flags, data, (1, *shape) if year == 2017 else shape, Path(folder))
+        series, learnt = expected_for(flags, data, (1, *shape) if year == 2017 else shape, Path(folder))
     expected = series[0].transpose(0, 3, 1, 2) if year == 2017 and series[0].ndim == 4 else series[0]
     if expected.shape != out_shape:
         raise Error(
-            f"--output_shape is {inputs.show(out_shape)}, not the model's {inputs.show(expected.shape)}; correct it."
+            f"--output_shape is {show_shape(out_shape)}, not the model's {show_shape(expected.shape)}; correct it."
         )
     if expected.dtype.kind in "biu" and np.array_equal(actual, np.rint(actual)):  # MACE writes everything as float32.
         actual, expected = actual.astype(np.int64), expected.astype(np.int64)
     name = flags.output_node or "output_node"
-    pair = [actual], [expected.astype(actual.dtype)]
-    result = causes.diagnosed(verdict.judge(name, *pair, criterion), *pair, criterion)
-    if about["random"]:
-        result = verdict.of_random(result)
-    elif result["verdict"] == "pass" and all(np.array_equal(series[0], other) for other in series):
-        result |= {
-            "verdict": "inconclusive",
-            "message": "is the same for any input; check --input_node and --output_node.",
-        }
-    return report.conclude(
-        [flags.report], [result], [], precision=criterion.precision, hashes={"model": about["model"]}
-    )
+    got, wanted = [actual], [expected.astype(actual.dtype)]
+    output = causes.diagnosed(checks.judge(name, got, wanted, criterion), got, wanted, criterion)
+    if learnt.random:
+        output = checks.of_random(output)
+    elif output.verdict == "pass" and all(np.array_equal(series[0], other) for other in series):
+        message = "is the same for any input; check --input_node and --output_node."
+        output = replace(output, verdict="inconclusive", message=message)
+    return Report(precision=criterion.precision, hashes={"model": learnt.model}).with_outputs([output])
 
 
-def main(flags: Namespace) -> int:
+def main(flags: Namespace) -> Report | None:
+    """There is no report when it only generates data."""
     if flags.out_values is not None:
         need(flags, "actual")
     year = 2018 if flags.input_file or flags.mace_runtime else 2017
@@ -127,5 +128,5 @@ def main(flags: Namespace) -> int:
         raise Error(f"--generate_data {flags.generate_data} is neither true nor false; give one of those.")
     if wish in ("true", "1"):
         generate(flags, year, shape)
-        return 0
+        return None
     return compare(flags, year, shape, sizes(flags.output_shape or DEFAULT_SHAPES[year][1], "OUTPUT_SHAPE"))

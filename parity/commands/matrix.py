@@ -1,24 +1,30 @@
-"""Configs by engines by precisions by runtimes by devices. Make runs `plan`, then each `cell`, then `finish`."""
+"""Configs by engines by precisions by runtimes by devices. `matrix` plans the cells, and Make runs them."""
 
 from __future__ import annotations
 
 import contextlib
 import glob
 import hashlib
+import io
 import itertools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from parity import HOME, Error, Reported, engines, report
-from parity.commands import setup as install
-from parity.core import cache, config
-from parity.core import workdir as run
-from parity.report import matrix as matrix_report
+from parity import engines
+from parity.commands import conclude, script, setup
+from parity.core import cache, config, process, records, workdir
+from parity.core.errors import Error, Reported
+from parity.core.records import Cell, Matrix, Report
+from parity.locate import explain
+from parity.report import files as report_files
+from parity.report import matrix as table
+from parity.steps import rerun, start
 
 AXES = {"ENGINES": "ENGINE", "PRECISIONS": "PRECISION", "RUNTIMES": "RUNTIME"}
 OWN = ("CONFIGS", "DEVICES", "SHARD", "MERGE", "REPORT", *AXES)
@@ -30,7 +36,8 @@ def files(listed: str, key: str) -> list[str]:
     found = []
     for part in filter(None, map(str.strip, listed.split(","))):
         for pattern in [part] if os.path.exists(part) or glob.glob(part) else part.split():
-            if not (matches := [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern))):
+            matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern))
+            if not matches:
                 raise Error(f"There is nothing at {pattern}; correct {key}.")
             found += matches
     return list(dict.fromkeys(found))
@@ -50,121 +57,114 @@ def attached() -> list[str]:
     return []
 
 
-def combinations(own: dict[str, str], default_config: str, settings: list[str]) -> list[dict[str, Any]]:
+def combinations(file: str, own: dict[str, str], settings: list[str]) -> list[Cell]:
+    """One config's cells. Their device is the config's ANDROID_SERIAL, if it has one."""
+    given: config.Given = {}
+    with contextlib.suppress(Error):  # Its cells will say what is wrong with it.
+        config.read(file, settings, given)
+    varied = {key: words(own[plural]) for plural, key in AXES.items() if words(own.get(plural, ""))}
+    serial, cells = config.value_of("ANDROID_SERIAL", given) or "", []
+    for values in itertools.product(*varied.values()):
+        chosen = dict(zip(varied, values, strict=True))
+        axes = {key: given[key] for key in AXES.values() if key in given}
+        built = config.build(axes | {key: (value, []) for key, value in chosen.items()})
+        assignments = settings + [f"{key}={value}" for key, value in chosen.items()]
+        cells.append(Cell(file, built.engine, built.wanted_precision, built.runtime, serial, settings=assignments))
+    return cells
+
+
+def on_devices(cells: list[Cell], asked: list[str]) -> list[Cell]:
+    """A cell that needs a device becomes one for each of DEVICES, or else its config's, or else all attached."""
+    every = asked or (attached() if any(cell.runtime != "local" for cell in cells) else [])
     found = []
-    for file in files(own.get("CONFIGS") or default_config, "CONFIGS"):
-        given: config.Given = {}
-        with contextlib.suppress(Error):  # Its cells will say what is wrong with it.
-            config.read(file, settings, given)
-        axes = [words(own.get(plural, "")) or [given.get(key, ("", []))[0]] for plural, key in AXES.items()]
-        for values in itertools.product(*axes):
-            chosen = config.build(
-                {k: (v, []) for k, v in zip(AXES.values(), values, strict=True)} | {"BUILD_DIR": ("", ["."])}
-            )
-            cell = {
-                "config": file,
-                "engine": chosen.engine,
-                "precision": chosen.wanted_precision,
-                "runtime": chosen.runtime,
-            }
-            varied = [
-                f"{key}={value}" for (plural, key), value in zip(AXES.items(), values, strict=True) if own.get(plural)
-            ]
-            found.append(cell | {"settings": settings + varied, "serial": given.get("ANDROID_SERIAL", ("", []))[0]})
+    for cell in cells:
+        if cell.runtime == "local":
+            serials = [""]
+        elif cell.device and not asked:
+            serials = [cell.device]
+        else:
+            serials = every or [""]
+        found += [replace(cell, device=serial) for serial in serials]
     return found
 
 
-def plan(default_config: str, installing: str, *assignments: str) -> str:
-    """Makes a folder with the plan, and gives its path."""
-    typed = dict(assignment.split("=", 1) for assignment in assignments)
-    own, build = (
-        {key: typed.pop(key) for key in OWN if key in typed},
-        Path(typed.get("BUILD_DIR") or "build").absolute(),
-    )
-    with report.errors() as ending:
-        target = Path(own.get("REPORT") or build / "matrix.json").absolute()
-        parts = list(map(Path, files(own.get("MERGE", ""), "MERGE")))
-        matrix_report.forget(target)
-        ending.begin(target, [*parts, Path(typed.get("BASELINE") or os.devnull)])
-        merged = list(map(matrix_report.read, parts))
-        shard = re.fullmatch(r"([1-9]\d*)/([1-9]\d*)", own.get("SHARD") or "1/1")
-        if not shard or int(shard[1]) > int(shard[2]):
-            raise Error(f"SHARD={own['SHARD']} is not usable: give this machine's number and the count, such as 2/3.")
-        every = [] if merged else combinations(own, default_config, [f"{key}={value}" for key, value in typed.items()])
-        mine, cells = every[int(shard[1]) - 1 :: int(shard[2])], []
-        devices = words(own.get("DEVICES", "")) or (
-            attached() if any(one["runtime"] != "local" for one in mine) else []
-        )
-        for one in mine:
-            serials = [one["serial"]] if one["serial"] and not own.get("DEVICES") else devices or [""]
-            cells += [one | {"device": serial} for serial in ([""] if one["runtime"] == "local" else serials)]
-        if len(cells) > MAX_CELLS:
-            raise Error(f"The matrix has {len(cells)} cells, past the limit of {MAX_CELLS}; use SHARD.")
-        for engine in {one["engine"] for one in cells if installing and supported(one)}:
-            with contextlib.suppress(
-                Error
-            ):  # Its cells will say what they lack. Now, so that no cell sees it half done.
-                install.install(engine, typed.get("ENGINE_PYTHON"))
-        outline = repr([[one[key] for key in ("config", "engine", "precision", "runtime")] for one in every])
-        facts = {
-            "plan": hashlib.sha256(outline.encode()).hexdigest()[:16],
-            "shards": [int(shard[1])],
-            "of": int(shard[2]),
-        }
-        facts = matrix_report.merge(merged) if merged else facts | {"cells": cells}
-        folder = build / f"run-{os.urandom(8).hex()}.tmp"
-        folder.mkdir(parents=True)
-        cache.write_json(folder / "plan.json", {"target": target, "facts": facts})
-    return str(folder)
+def shard_of(text: str) -> tuple[int, int]:
+    shard = re.fullmatch(r"([1-9]\d*)/([1-9]\d*)", text or "1/1")
+    if not shard or int(shard[1]) > int(shard[2]):
+        raise Error(f"SHARD={text} is not usable: give this machine's number and the count, such as 2/3.")
+    return int(shard[1]), int(shard[2])
 
 
-def targets(folder: str) -> str:
-    cells = cache.read_json(Path(folder, "plan.json"))["facts"]["cells"]
-    return " ".join(["no-cell", *(f"cell-{at}" for at, one in enumerate(cells) if "verdict" not in one)])
+def plan(default_config: str, own: dict[str, str], settings: list[str]) -> Matrix:
+    shard, count = shard_of(own.get("SHARD", ""))
+    configs = files(own.get("CONFIGS") or default_config, "CONFIGS")
+    every = [cell for file in configs for cell in combinations(file, own, settings)]
+    cells = on_devices(every[shard - 1 :: count], words(own.get("DEVICES", "")))
+    if len(cells) > MAX_CELLS:
+        raise Error(f"The matrix has {len(cells)} cells, past the limit of {MAX_CELLS}; use SHARD.")
+    for at, cell in enumerate(cells):
+        if not engines.supports(cell.engine, cell.runtime, cell.precision):
+            cells[at] = replace(cell, verdict="unsupported", settings=None)
+    outline = repr([[cell.config, cell.engine, cell.precision, cell.runtime] for cell in every])
+    return Matrix(hashlib.sha256(outline.encode()).hexdigest()[:16], [shard], count, cells)
 
 
-def supported(one: dict[str, Any]) -> bool:
-    return one["precision"] in engines.declared(one["engine"], "SUPPORTS").get(one["runtime"], ())
+def device_lock(serial: str) -> Path | None:
+    """A device gets one cell at a time, whichever matrix that belongs to."""
+    return Path(tempfile.gettempdir(), f"parity-{cache.digest(os.getuid(), serial)}.lock") if serial else None
 
 
-def cell(folder: str, number: str) -> None:
+def run_cell(folder: str, number: str) -> None:
     """Whatever happens goes into the cell's report, and stops no other cell. The cache's locks see to sharing."""
-    planned = cache.read_json(Path(folder, "plan.json"))
-    one = planned["facts"]["cells"][int(number)]
-    if not supported(one):
-        return
-    settings = [*one["settings"], f"REPORT={folder}/{number}.json"]
-    settings += [f"ANDROID_SERIAL={one['device']}"] * bool(one["device"])
-
-    def step(*command: object) -> bool:
-        environment = os.environ | {"PYTHON": sys.executable}
-        return subprocess.run(list(map(str, command)), env=environment, capture_output=True).returncode == 0
-
-    with contextlib.suppress(Reported), run.opened(one["config"], *settings) as current:
-        python, opened = sys.executable, current.folder
-        if step(python, HOME / "validate.py", "reference", opened) and step(python, HOME / "convert.py", opened):
-            name = hashlib.sha256(f"{os.getuid()} {one['device']}".encode()).hexdigest()[:16]
-            with (
-                cache.locked(Path(tempfile.gettempdir(), f"parity-{name}.lock"))
-                if one["device"]
-                else contextlib.nullcontext()
-            ):
-                step("bash", HOME / "run_device.sh", opened)
+    cells = records.read(Matrix, Path(folder, "plan.json")).cells
+    cell = cells[int(number)]
+    settings = [*(cell.settings or []), f"REPORT={folder}/{number}.json"]
+    if cell.device:
+        settings.append(f"ANDROID_SERIAL={cell.device}")
+    quiet = contextlib.redirect_stderr(io.StringIO())
+    with quiet, contextlib.suppress(Reported), start.opened(cell.config, *settings) as run:
+        report = rerun.chain(run, device_lock(cell.device))
+        conclude.record(run, explain.explain(run, report))
     if sys.stderr.isatty():
-        print(f"cell {int(number) + 1} of {len(planned['facts']['cells'])} done", file=sys.stderr)
+        print(f"cell {int(number) + 1} of {len(cells)} done", file=sys.stderr)
 
 
-def finish(folder: str) -> str:
-    """Gives the table. Anything but a pass ends as an error does, after it has been shown."""
-    planned = cache.read_json(Path(folder, "plan.json"))
-    cells = planned["facts"]["cells"]
-    for at, one in enumerate(cells):
-        if "verdict" not in one:
-            found = cache.read_json(file) if (file := Path(folder, f"{at}.json")).exists() else None
-            verdict = found["verdict"] if found else "error" if supported(one) else "unsupported"
-            cells[at] = {key: one[key] for key in matrix_report.NAMING} | {"verdict": verdict, "report": found}
-    with report.errors():
-        verdict, text = matrix_report.write(Path(planned["target"]), planned["facts"])
-    if verdict != "pass":
-        raise Error(text)
-    return text
+def run_cells(planned: Matrix, build_dir: Path, make: list[str]) -> Matrix:
+    folder, cells = workdir.new_folder(build_dir), list(planned.cells)
+    waiting = [at for at, cell in enumerate(cells) if not cell.verdict]
+    try:
+        records.write(folder / "plan.json", planned)
+        if waiting:
+            process.in_foreground([*make, *(f"cell-{at}" for at in waiting)], {"PARITY_MATRIX": str(folder)})
+        for at in waiting:
+            file = folder / f"{at}.json"
+            report = records.read(Report, file) if file.exists() else None
+            cells[at] = replace(cells[at], verdict=report.verdict if report else "error", report=report, settings=None)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    return replace(planned, cells=cells)
+
+
+def matrix(default_config: str, *arguments: str) -> int:
+    """The arguments are the KEY=value settings, then `--`, then the Make command that takes the cells' targets."""
+    assignments, make = script.split_command(arguments)
+    typed = config.split(assignments)
+    own = {key: typed.pop(key) for key in OWN if key in typed}
+    build_dir = Path(typed.get("BUILD_DIR") or "build").absolute()
+    target = Path(own.get("REPORT") or build_dir / "matrix.json").absolute()
+    with report_files.errors() as ending:
+        shards = list(map(Path, files(own.get("MERGE", ""), "MERGE")))
+        table.forget(target)
+        ending.begin(target, [*shards, Path(typed.get("BASELINE") or os.devnull)])
+        if shards:
+            result = table.merge(list(map(table.read, shards)))
+        else:
+            planned = plan(default_config, own, [f"{key}={value}" for key, value in typed.items()])
+            for engine in {cell.engine for cell in planned.cells if not cell.verdict}:
+                with contextlib.suppress(Error):  # Now, so that no cell sees it half done. Each says what it lacks.
+                    setup.install(engine, typed.get("ENGINE_PYTHON"))
+            result = run_cells(planned, build_dir, make)
+        result = table.concluded(result)
+        table.write(target, result)
+    print(table.text(result, target))
+    return 0 if result.verdict == "pass" else 2

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from parity import Error
+from parity.core.errors import Error
 
 TUNING_FILE = "mace_run.config"
 OCTAL = [chr(byte) if chr(byte).isascii() and chr(byte).isalnum() else f"\\{byte:03o}" for byte in range(256)]

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error, report
-from parity.compare import causes
-from parity.compare import rules as verdict
+from parity.compare import causes, checks, inline
+from parity.compare.rules import Criterion
 from parity.core import cache, tensors
-from parity.core.keys import is_sample
+from parity.core.errors import Error
+from parity.core.records import Output, Report
 from parity.core.tensors import Tensor
+from parity.core.values import is_sample
 from parity.data import files as data_files
 from parity.data import text
-from parity.steps import judge as outputs
 
 
 def files(place: Path) -> dict[str, Path]:
@@ -52,37 +52,49 @@ def read_pair(actual: Path, expected: Path, dtype: np.dtype[Any]) -> tuple[Tenso
     return read(actual, dtype, wanted), wanted
 
 
-def judge(flags: Namespace) -> int:
-    if not flags.actual or (flags.expected is None) == (flags.out_values is None):
-        raise Error("Give --actual, and either --expected or --out_values.")
+def numeric_dtype(name: str) -> np.dtype[Any]:
     try:
-        dtype = np.dtype(flags.dtype)
+        if np.dtype(name).kind in "biufc":
+            return np.dtype(name)
     except TypeError:
-        dtype = np.dtype(object)
-    if dtype.kind not in "biufc":
-        raise Error(f"--dtype {flags.dtype} is not a numeric dtype; give one such as float32 or uint8.")
-    if flags.threshold is not None and (flags.tolerance is not None or flags.rule not in (None, "abs")):
-        raise Error("--threshold is short for --rule abs --tolerance; give one or the other.")
-    rule, tolerance = (flags.rule, flags.tolerance) if flags.threshold is None else ("abs", flags.threshold)
-    criterion = verdict.Criterion(flags.precision or "fp32", rule, tolerance, flags.any_order)
-    actual, name, notes = files(flags.actual), flags.actual.resolve().name, []
+        pass
+    raise Error(f"--dtype {name} is not a numeric dtype; give one such as float32 or uint8.")
+
+
+def criterion_of(flags: Namespace) -> Criterion:
+    rule, tolerance = flags.rule, flags.tolerance
+    if flags.threshold is not None:
+        if tolerance is not None or rule not in (None, "abs"):
+            raise Error("--threshold is short for --rule abs --tolerance; give one or the other.")
+        rule, tolerance = "abs", flags.threshold
+    return Criterion(flags.precision or "fp32", rule, tolerance, flags.any_order)
+
+
+def judge_files(flags: Namespace, dtype: np.dtype[Any], criterion: Criterion) -> Output:
+    actual, name = files(flags.actual), flags.actual.resolve().name
     if flags.expected is None:
         if len(actual) > 1:
             raise Error(f"--out_values is one sample's values, but {flags.actual} holds {len(actual)}; name one file.")
-        result = outputs.judge_inline(name, read(min(actual.values()), dtype, None), flags.out_values, criterion)
-    else:
-        expected = files(flags.expected)
-        if alone := sorted(actual.keys() ^ expected.keys()):
-            which = "one is a file and one a folder" if "" in alone else f"{alone[0]} is on one side only"
-            raise Error(f"The samples of {flags.actual} and {flags.expected} do not pair up: {which}; name them alike.")
-        pairs = [read_pair(actual[stem], expected[stem], dtype) for stem in expected]
-        got, wanted = zip(*pairs, strict=True)
-        result = causes.diagnosed(verdict.judge(name, got, wanted, criterion), got, wanted, criterion)
-        notes = ["--expected and --actual are the same file"] * flags.actual.samefile(flags.expected)
-    facts: dict[str, Any] = {
-        "precision": criterion.precision,
-        "samples": len(actual),
-        "versions": {"numpy": cache.versions().get("numpy")},
-    }
-    settings = {key: value for key, value in vars(flags).items() if value not in (None, [])}
-    return report.conclude([flags.report], [result], notes, settings=settings, **facts)
+        return inline.judge(name, read(min(actual.values()), dtype, None), flags.out_values, criterion)
+    expected = files(flags.expected)
+    if alone := sorted(actual.keys() ^ expected.keys()):
+        which = "one is a file and one a folder" if "" in alone else f"{alone[0]} is on one side only"
+        raise Error(f"The samples of {flags.actual} and {flags.expected} do not pair up: {which}; name them alike.")
+    got, wanted = zip(*(read_pair(actual[stem], expected[stem], dtype) for stem in expected), strict=True)
+    return causes.diagnosed(checks.judge(name, got, wanted, criterion), got, wanted, criterion)
+
+
+def judge(flags: Namespace) -> Report:
+    if not flags.actual or (flags.expected is None) == (flags.out_values is None):
+        raise Error("Give --actual, and either --expected or --out_values.")
+    criterion = criterion_of(flags)
+    output = judge_files(flags, numeric_dtype(flags.dtype), criterion)
+    report = Report(
+        precision=criterion.precision,
+        samples=len(files(flags.actual)),
+        versions={"numpy": cache.versions().get("numpy")},
+        settings={name: value for name, value in vars(flags).items() if value is not None},
+    )
+    if flags.expected and flags.actual.samefile(flags.expected):
+        report = report.with_notes("--expected and --actual are the same file")
+    return report.with_outputs([output])

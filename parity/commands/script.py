@@ -1,4 +1,4 @@
-"""What validate.py and convert.py do around their step."""
+"""What every entry point does around its work: flags, signals, errors and the exit status."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import argparse
 import importlib.util
 import io
 import os
+import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from parity import HOME, Error, Reported, report
-from parity.core import process
+from parity.core import keys, process
+from parity.core.errors import Error, Reported
+from parity.core.paths import HOME, VENV
+from parity.core.records import EXIT_STATUS
+from parity.report import files
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,20 +30,47 @@ class Parser(argparse.ArgumentParser):
         raise Error(f"{message[0].upper()}{message[1:]}; --help shows the ways to call {self.prog}.")
 
 
-def main(step: Callable[[], int], needs: str = "tensorflow") -> NoReturn:
-    """Runs the step and exits with its status. An interpreter that lacks a package hands over to .venv."""
-    venv = HOME / ".venv"
-    elsewhere = (venv / "bin/python").exists() and not os.environ.get("PYTHON")
-    if elsewhere and not importlib.util.find_spec(needs):
-        python = os.environ["PYTHON"] = str(venv / "bin/python")
-        os.execv(python, [python, *sys.argv])
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    process.stop_on_signals()
+def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words before `--`, and those after it."""
+    at = words.index("--")
+    return list(words[:at]), list(words[at + 1 :])
+
+
+def print_keys() -> None:
+    print(keys.help_text())
+
+
+def hand_over_unless_present(package: str) -> None:
+    """An interpreter that lacks the package hands the script over to .venv, unless PYTHON chose it."""
+    python = VENV / "bin/python"
+    if python.exists() and not os.environ.get("PYTHON") and not importlib.util.find_spec(package):
+        os.environ["PYTHON"] = str(python)
+        os.execv(python, [str(python), *sys.argv])
+
+
+def status_of(work: Callable[[], int]) -> int:
     try:
-        with report.errors():
-            status = step()
+        with files.errors():
+            status = work()
             sys.stdout.flush()
+            return status
     except Reported:
-        status = report.STATUS["error"]
-    os._exit(status)  # Unloading NumPy takes longer than a cached step.
+        return EXIT_STATUS["error"]
+
+
+def main(work: Callable[[], int]) -> NoReturn:
+    # NumPy does only small sums here, for which starting its threads takes longer than the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape" if sys.stdout.encoding == "utf-8" else "backslashreplace")
+    process.stop_on_signals()
+    os._exit(status_of(work))  # Unloading NumPy takes longer than a cached step.
+
+
+def parity_command() -> None:
+    """The command that pip installs: the Makefile's targets, on the interpreter that Parity is installed in."""
+    words = ["help" if word in ("-h", "--help") else word for word in sys.argv[1:]]
+    if not shutil.which("make"):
+        print("ERROR Parity needs make; install it.", file=sys.stderr)
+        sys.exit(EXIT_STATUS["error"])
+    os.execvp("make", ["make", "-f", str(HOME / "Makefile"), f"PYTHON={sys.executable}", *words])

@@ -1,4 +1,4 @@
-"""Makes .venv beside the Makefile and installs what a run needs there, once."""
+"""Makes .venv beside the Makefile and installs what a run needs there, once. With PYTHON= it installs nothing."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from parity import HOME, PACKAGE, Error, engines, report
-from parity.core import cache, config, process
-from parity.core import workdir as run
-from parity.core.keys import ENGINES, parse
+from parity import engines
+from parity.core import config, disk, process
+from parity.core.errors import Error
+from parity.core.keys import ENGINES
+from parity.core.paths import HOME, PACKAGE, VENV
 
-VENV = HOME / ".venv"
 PYTHONS = [f"3.{minor}" for minor in (14, 13, 12, 11, 10)]  # those that the pinned TensorFlow has wheels for
 
 
@@ -38,9 +38,9 @@ def fill(venv: Path, wanted: list[str], versions: list[str], key: str) -> None:
     def installed() -> list[str]:
         return requirements(record) if record.exists() and python.exists() else []
 
-    if set(wanted) <= set(installed()):
+    if os.environ.get("PYTHON") or set(wanted) <= set(installed()):
         return
-    with cache.locked(HOME / ".venv.lock"):
+    with disk.locked(HOME / ".venv.lock"):
         if missing := [package for package in wanted if package not in installed()]:
             base = interpreter(versions, key)
             print(f"Installing packages in {venv}; this happens once and takes a minute or two.", file=sys.stderr)
@@ -54,32 +54,30 @@ def fill(venv: Path, wanted: list[str], versions: list[str], key: str) -> None:
 
 
 def install(engine: str, engine_python: str | None) -> None:
-    packages, own = engines.declared(engine, "PACKAGES") or [], engines.declared(engine, "OWN_PYTHON")
-    fill(VENV, requirements(PACKAGE / "requirements.txt") + packages * (not own), PYTHONS, "PYTHON")
-    if own and not engine_python:
-        fill(engines.own_environment(engine), packages, [own], "ENGINE_PYTHON")
-
-
-def for_run(folder: str) -> None:
-    with run.opened(folder) as current:
-        install(current.config.engine, current.config.engine_python)
+    common, packages = requirements(PACKAGE / "requirements.txt"), engines.declared(engine, "PACKAGES") or []
+    own_python = engines.declared(engine, "OWN_PYTHON")
+    fill(VENV, common if own_python else common + packages, PYTHONS, "PYTHON")
+    if own_python and not engine_python:
+        fill(engines.own_environment(engine), packages, [own_python], "ENGINE_PYTHON")
 
 
 def for_config(file: str, *assignments: str) -> None:
+    if os.environ.get("PYTHON"):  # The step that follows reads the config, and reports what is wrong with it.
+        return
     given: config.Given = {}
-    with report.errors():
-        config.read(file, list(assignments), given)
-        install(*(parse(key, *given.get(key, ("", []))) for key in ("ENGINE", "ENGINE_PYTHON")))
+    config.read(file, assignments, given)
+    install(config.value_of("ENGINE", given), config.value_of("ENGINE_PYTHON", given))
 
 
 def for_tests() -> None:
-    """Where Paddle-Lite cannot be installed, its tests are skipped."""
-    with report.errors():
-        for engine in ENGINES:
-            try:
-                install(engine, None)
-            except Error as problem:
-                if not engines.declared(engine, "OWN_PYTHON"):
-                    raise
-                print(f"note: {engine} is left out: {problem}", file=sys.stderr)
-        fill(VENV, requirements(HOME / "tests/requirements.txt"), PYTHONS, "PYTHON")
+    """An engine whose own Python cannot be installed is left out, and its tests are skipped."""
+    if not (HOME / "tests").is_dir():
+        raise Error("Only a checkout of Parity has its tests.")
+    for engine in ENGINES:
+        try:
+            install(engine, None)
+        except Error as problem:
+            if not engines.declared(engine, "OWN_PYTHON"):
+                raise
+            print(f"note: {engine} is left out: {problem}", file=sys.stderr)
+    fill(VENV, requirements(HOME / "tests/requirements.txt"), PYTHONS, "PYTHON")

@@ -7,8 +7,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-from parity import HOME, PACKAGE, Error, report
-from parity.core import cache
+from parity.core import cache, disk
+from parity.core.errors import Error
+from parity.core.paths import HOME, PACKAGE
 
 SCRIPTS = ("Makefile", "validate.py", "convert.py", "run_device.sh")
 # A copy lists its own files, as sha256sum does, so that the next one can tell them from the user's.
@@ -50,24 +51,23 @@ def remove(target: Path, names: list[str]) -> None:
             folder.rmdir()
 
 
-def vendor(destination: str) -> str:
-    """Gives the command that runs the copy. The user's model.config and their own engine files stay."""
-    with report.errors():
-        target = Path(destination).resolve()
-        if not destination or target == HOME or target.is_relative_to(PACKAGE):
-            raise Error("Name a folder outside Parity's own with DEST=, such as DEST=other/tools/parity.")
-        earlier, files = earlier_copy(target), own_files()
-        clashes = [name for name in (*SCRIPTS, "model.config", "parity") if (target / name).exists()]
-        if clashes and not earlier:
-            raise Error(f"{target} has its own {', '.join(clashes)}; name a new folder with DEST=.")
-        remove(target, list(earlier))
-        for name, file in files.items():
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, target / name)
-        manifest = "".join(f"{cache.sha256(file)}  {name}\n" for name, file in files.items())
-        (target / MANIFEST).write_text(manifest, encoding="utf-8")
-        if not (target / "model.config").exists():
-            shutil.copy(HOME / "model.config", target)
-        if not (target / ".gitignore").exists():
-            (target / ".gitignore").write_text("/.venv/\n/.venv.lock\n__pycache__/\n")
-    return f"make -f {shlex.quote(str(Path(destination, 'Makefile')))} validate CONFIG=...\n"
+def vendor(destination: str) -> None:
+    """Prints the command that runs the copy. The user's model.config and their own engine files stay."""
+    target = Path(destination).resolve()
+    if not destination or target == HOME or target.is_relative_to(PACKAGE):
+        raise Error("Name a folder outside Parity's own with DEST=, such as DEST=other/tools/parity.")
+    earlier, files = earlier_copy(target), own_files()
+    clashes = [name for name in (*SCRIPTS, "model.config", "parity") if (target / name).exists()]
+    if clashes and not earlier:
+        raise Error(f"{target} has its own {', '.join(clashes)}; name a new folder with DEST=.")
+    remove(target, list(earlier))
+    for name, file in files.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target / name)
+    manifest = "".join(f"{disk.sha256(file)}  {name}\n" for name, file in files.items())
+    (target / MANIFEST).write_text(manifest, encoding="utf-8")
+    if not (target / "model.config").exists():
+        shutil.copy(HOME / "model.config", target)
+    if not (target / ".gitignore").exists():
+        (target / ".gitignore").write_text("/.venv/\n/.venv.lock\n__pycache__/\n")
+    print(f"make -f {shlex.quote(str(Path(destination, 'Makefile')))} validate CONFIG=...")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from parity import Error
 from parity.compare.measure import Metrics, pooled
+from parity.core.errors import Error
 from parity.core.tensors import Array, Tensor, whole
 
 MAX_WHOLE = 2**22  # elements of a sample that these checks will hold in memory
@@ -34,9 +34,9 @@ def steady_offset(metrics: Metrics, limit: float) -> str:
     return ""
 
 
-def uninformed(metrics: Metrics, lone: bool, noise: float) -> str:
+def uninformed(metrics: Metrics, by_magnitude: bool, noise: float) -> str:
     """An output has to be nearer to the reference than the best answer that ignores the input."""
-    if lone:
+    if by_magnitude:
         error = np.sqrt(np.maximum(metrics.rms_error**2 - metrics.mean_error**2, 0))
         blind = bool(((error >= 0.99 * metrics.flat_error) & (metrics.flat_error > noise)).any())
     else:

@@ -7,9 +7,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from parity import Error
+from parity.core import disk
+from parity.core.errors import Error
 from parity.core.keys import KEYS, Config, parse
 
 # Each key that was set: its text, and the folders that a relative path in it may start from.
@@ -41,26 +44,24 @@ TRAPS = (
     (r"=\(", "bash reads brackets as an array, so write the values bare, with commas"),
     (rf"={WORD}[\u201c\u201d\u2018\u2019\xa0]", "retype the curly quote or non-breaking space as a plain one"),
 )
+# Where the report goes, if the line is plain enough to read without bash.
+PLAIN_PLACE = r"""(?m)^\s*(?:export\s+)?(REPORT|BUILD_DIR)=(["']?)([^"'$`\\\n#]+?)\2\s*(?:#.*)?$"""
 
 
-def read_text(file: Path) -> str:
-    """A text file with any line ends, with or without a byte-order mark."""
-    text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    if "\0" in text:
-        raise Error(f"{file} is UTF-16 or binary, not plain text; save it as UTF-8.")
-    return text
+def check_lines(file: Path, lines: list[str]) -> None:
+    for number, line in enumerate(lines, 1):
+        for pattern, remedy in TRAPS:
+            if re.match(rf"\s*(?:export\s+)?(?:{'|'.join(KEYS)}){pattern}", line):
+                raise Error(f"{file}, line {number}: bash cannot take `{line.strip()}`; {remedy}.")
 
 
 def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> None:
     """Adds what the file assigns to `values`. The overrides are visible to it."""
     if not (file.is_file() or str(file) == os.devnull) or file.stat().st_size > MAX_BYTES:
         raise Error(f"There is no config at {file} (a text file of at most 4 MB); name one with CONFIG=FILE.")
-    text = read_text(file)
+    text = disk.read_text(file)
     lines = text.split("\n")
-    for number, line in enumerate(lines, 1):
-        for pattern, remedy in TRAPS:
-            if re.match(rf"\s*(?:export\s+)?(?:{'|'.join(KEYS)}){pattern}", line):
-                raise Error(f"{file}, line {number}: bash cannot take `{line.strip()}`; {remedy}.")
+    check_lines(file, lines)
     before = {name: value for name, value in os.environ.items() if name != "BASH_ENV"} | overrides
     with tempfile.NamedTemporaryFile(prefix="parity-") as copy:
         # Bash gets a copy with clean line ends, in which BASH_SOURCE still has to mean the original.
@@ -77,9 +78,8 @@ def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> Non
     said = os.fsdecode(done.stderr)
     if complaint := re.search(rf"{re.escape(copy.name)}: line (\d+): (.*)", said):
         number = min(int(complaint[1]), len(lines))
-        raise Error(
-            f"{file}, line {number}: bash cannot take `{lines[number - 1].strip()}` ({complaint[2]}); {REMEDY}."
-        )
+        line = lines[number - 1].strip()
+        raise Error(f"{file}, line {number}: bash cannot take `{line}` ({complaint[2]}); {REMEDY}.")
     if end != "end" or re.search(r": line \d+: ", said):
         raise Error(f"{file} did not run to its end ({said.strip() or 'it calls exit'}); it should only set keys.")
     for name in {*after, *overrides} - {*KEYS}:
@@ -98,21 +98,25 @@ def check_unknown(name: str, where: str) -> None:
         print(f"note: {name} is not a key and has no effect; `make help` lists the keys", file=sys.stderr)
 
 
-def read(file: str, assignments: list[str], given: Given) -> None:
-    """Fills `given`, which after an Error still holds what could be read, so that the report finds its place."""
-    here, folder = os.getcwd(), os.path.dirname(os.path.abspath(file))
+def split(assignments: Sequence[str]) -> dict[str, str]:
+    """The command line's KEY=value words."""
     for assignment in assignments:
         if not re.match(r"[A-Za-z_]\w*=", assignment):
             raise Error(f"`{assignment}` is not a setting; after the config, write KEY=value.")
-    overrides = dict(assignment.split("=", 1) for assignment in assignments)
+    return dict(assignment.split("=", 1) for assignment in assignments)
+
+
+def read(file: str, assignments: Sequence[str], given: Given) -> None:
+    """Fills `given`, which after an Error still holds what could be read, so that the report finds its place."""
+    here, folder = os.getcwd(), os.path.dirname(os.path.abspath(file))
+    overrides = split(assignments)
     values = {name: os.environ.get(name, "") for name in HONOURED}
     try:
         source(Path(folder, os.path.basename(file)), overrides, values)
     except Error:
         if Path(file).is_file():
-            plain = r"""(?m)^\s*(?:export\s+)?(REPORT|BUILD_DIR)=(["']?)([^"'$`\\\n#]+?)\2\s*(?:#.*)?$"""
             text = Path(file).read_text(encoding="utf-8-sig", errors="replace")
-            values = {name: value for name, _, value in re.findall(plain, text)} | values
+            values = {name: value for name, _, value in re.findall(PLAIN_PLACE, text)} | values
         raise
     finally:
         given.update({name: (value, [folder, here]) for name, value in values.items() if value.strip()})
@@ -120,5 +124,9 @@ def read(file: str, assignments: list[str], given: Given) -> None:
         given.setdefault("BUILD_DIR", ("", [here]))
 
 
+def value_of(name: str, given: Given) -> Any:
+    return parse(name, *given.get(name, ("", [os.getcwd()])))
+
+
 def build(given: Given) -> Config:
-    return Config(**{name.lower(): parse(name, *given.get(name, ("", []))) for name in KEYS})
+    return Config(**{name.lower(): value_of(name, given) for name in KEYS})

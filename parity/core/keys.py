@@ -1,233 +1,238 @@
-"""The one table of config keys: each key's type, default and help."""
+"""The one table of config keys: each key's type, default and help, what it affects, and which engine owns it.
+
+Cache names, the kept run's name, the keys of a rerun and of a reproducer, and the check of `make package` all derive
+from this table. A new key needs a line here and nowhere else.
+"""
 
 from __future__ import annotations
 
-import glob
-import math
-import os
-import re
-import shlex
-from collections.abc import Callable
+import enum
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from parity import PACKAGE, Error
+from parity.core import values
+from parity.core.errors import Error
+from parity.core.paths import PACKAGE
+from parity.core.values import Source
 
-MAX_ELEMENTS = 2**29
 MAX_SAMPLES = 100_000
 PRECISIONS = ("fp32", "fp16", "int8")
 ABIS = ("arm64-v8a", "armeabi-v7a", "x86_64", "x86")
 RULES = ("auto", "abs", "max", "cosine")
 ENGINES = sorted(file.stem for file in (PACKAGE / "engines").glob("[a-z]*.py"))
 
-# A parser gets the value and the folders that a relative path may start from.
-Parser = Callable[[str, "list[str]"], Any]
+
+class Affects(enum.Flag):
+    """What has to be made again when a key changes. Whatever follows it in the chain is made again too."""
+
+    REFERENCE = enum.auto()  # the inputs and the expected outputs
+    STAND_IN = enum.auto()  # the reference, but only when saved values stand in for the model
+    CONVERSION = enum.auto()
+    CALIBRATION = enum.auto()  # the conversion, but only when Parity quantises
+    RUN = enum.auto()  # the engine's outputs
+    VERDICT = enum.auto()  # how those are judged
+    BASELINE = enum.auto()  # what the verdict is then held against
+    TOOLS = enum.auto()  # no result, only how the device is reached and compiled for
+    NO_RESULT = enum.auto()  # only labels, time limits and where files go
 
 
-def text(value: str, _: list[str]) -> str:
-    return value
-
-
-def path(value: str, bases: list[str]) -> Path:
-    places = [Path(base, os.path.expanduser(value)) for base in bases]
-    return next((place for place in places if os.path.lexists(place)), places[0])
-
-
-def new_path(value: str, bases: list[str]) -> Path:
-    return path(value, bases[:1])
-
-
-def program(value: str, bases: list[str]) -> str:
-    return str(path(value, bases)) if "/" in value else value
-
-
-def names(value: str, _: list[str]) -> list[str]:
-    found = [name.strip().removesuffix(":0") for name in value.split(",")]
-    if "" in found or len(set(found)) < len(found):
-        raise ValueError("names separated by commas, each once")
-    return found
-
-
-def choice(*allowed: str) -> Parser:
-    def parse(value: str, _: list[str]) -> str:
-        if value.lower() not in allowed:
-            raise ValueError("one of " + ", ".join(allowed))
-        return value.lower()
-
-    return parse
-
-
-def whole(low: int, high: int) -> Parser:
-    def parse(value: str, _: list[str]) -> int:
-        if not (re.fullmatch(r"[0-9]{1,20}", value) and low <= int(value) <= high):
-            raise ValueError(f"a whole number from {low} to {high}")
-        return int(value)
-
-    return parse
-
-
-def numbers(value: str, _: list[str]) -> list[float]:
-    try:
-        found = [float(part) for part in value.strip("[]() ").split(",")]
-    except ValueError:
-        found = [math.nan]
-    if not all(map(math.isfinite, found)):
-        raise ValueError("finite numbers separated by commas")
-    return found
-
-
-def amount(value: str, bases: list[str]) -> float:
-    if not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
-        raise ValueError("a number from 0 up with a decimal point, such as 0.01; colons separate several")
-    return numbers(value, bases)[0]
-
-
-def interval(value: str, bases: list[str]) -> tuple[float, float]:
-    found = numbers(value, bases)
-    if len(found) != 2 or found[0] > found[1]:
-        raise ValueError("LOW,HIGH with the lower first, such as 0,255")
-    return found[0], found[1]
-
-
-def shape(value: str, _: list[str]) -> tuple[int | None, ...]:
-    parts = [part.strip() for part in value.strip("[](), ").split(",") if value.strip("[](), ")]
-    if not all(re.fullmatch(r"0*[1-9][0-9]{0,30}|-1|\?|None", part) for part in parts):
-        raise ValueError("sizes from 1 up separated by commas, such as 1,224,224,3")
-    sizes = tuple(int(part) if part.isdigit() else None for part in parts)
-    if len(sizes) > 16 or math.prod(size or 1 for size in sizes) > MAX_ELEMENTS:
-        raise ValueError(f"a shape within the limit of 16 axes and {MAX_ELEMENTS:,} elements")
-    return sizes
-
-
-def words(value: str, _: list[str]) -> list[str]:
-    try:
-        return shlex.split(value)
-    except ValueError:
-        raise ValueError("words as for a shell, with every quote closed") from None
-
-
-def digest(value: str, _: list[str]) -> str:
-    if not re.fullmatch("[0-9a-f]{64}", value.lower()):
-        raise ValueError("64 hexadecimal digits")
-    return value.lower()
-
-
-def device_path(value: str, _: list[str]) -> str:
-    if not re.fullmatch("(/[^/\n]+){2,}/?", value):
-        raise ValueError("an absolute path at least two folders deep")
-    return value.rstrip("/")
-
-
-def each(parse: Parser) -> Parser:
-    """One value per tensor, separated by colons. An empty one is None."""
-    return lambda value, bases: [parse(part.strip(), bases) if part.strip() else None for part in value.split(":")]
+GRAPH = Affects.REFERENCE | Affects.CONVERSION  # which part of which model, and its input shapes
+DATA = Affects.REFERENCE | Affects.CALIBRATION
 
 
 @dataclass(frozen=True)
-class Source:
-    """One input's entry in INPUT_DATA: literal values or files, for the input named or the one at this position."""
+class Key:
+    parse: values.Parser
+    affects: Affects
+    help: str
+    default: str = ""
+    engines: tuple[str, ...] = ()  # those that own it; none means that it is every engine's
+    refused_elsewhere: bool = False  # with another engine it is an error, and not merely unused
+    sets_precision: bool = False  # so it is dropped when a fail is tried again at fp32
+    of_model: bool = False  # it names this model's file or tensors, though it does not decide the reference
 
-    name: str
-    literal: str
-    files: list[Path]
+    def serves(self, engine: str) -> bool:
+        return not self.engines or engine in self.engines
 
-
-def source(value: str, bases: list[str]) -> Source:
-    name = ""
-    if "=" in value and not any(glob.glob(os.path.join(glob.escape(base), value)) for base in bases):
-        name, value = (part.strip() for part in value.split("=", 1))
-    if re.fullmatch(r"(?i)(([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false)\s*(,\s*|$))+", value):
-        return Source(name, value, [])
-    place = path(value, bases)
-    found = [place] if place.is_file() else sorted(place.iterdir()) if place.is_dir() else []
-    for base in bases:
-        found = found or sorted(map(Path, glob.glob(os.path.join(glob.escape(base), os.path.expanduser(value)))))
-    found = [file for file in found if file == place or is_sample(file)]
-    if not found:
-        raise ValueError(f"numbers, or a file, folder or pattern that holds samples; nothing is at {place}")
-    return Source(name, "", found)
+    @property
+    def fits_any_model(self) -> bool:
+        """Whether the key still holds when the model is replaced by a piece cut from it."""
+        tied = Affects.REFERENCE | Affects.CALIBRATION | Affects.VERDICT | Affects.BASELINE
+        return not (self.of_model or self.affects & tied)
 
 
-def is_sample(file: Path) -> bool:
-    """False for what file managers leave in a folder of samples."""
-    return file.is_file() and file.name[0] != "." and file.name.lower() not in ("thumbs.db", "desktop.ini")
-
-
-def key(parse: Parser, default: str, help: str) -> Any:
-    return field(metadata={"parse": parse, "default": default, "help": help})
+def key(parse: values.Parser, affects: Affects, help: str, **more: Any) -> Any:
+    return field(metadata={"key": Key(parse, affects, help, **more)})
 
 
 @dataclass(frozen=True)
 class Config:
     """A key that is not set and has no default is None."""
 
-    tf_model_file_path: Path | None = key(path, "", "Frozen GraphDef, SavedModel folder, .keras, .h5 or .hdf5")
-    tf_input_node: list[str] | None = key(names, "", "Inputs, when the model leaves doubt or to cut it")
-    tf_output_node: list[str] | None = key(names, "", "Outputs, when the model leaves doubt or to cut it")
-    signature: str | None = key(text, "", "Which signature of a SavedModel")
-    input_shape: list[Any] | None = key(each(shape), "", "Per input; an unknown batch is 1")
-    output_shape: list[Any] | None = key(each(shape), "", "Per output; checked when given")
-    model_tag: str | None = key(text, "", "The model's name in reports")
+    tf_model_file_path: Path | None = key(
+        values.path, GRAPH, "Frozen GraphDef, SavedModel folder, .keras, .h5 or .hdf5"
+    )
+    tf_input_node: list[str] | None = key(values.names, GRAPH, "Inputs, when the model leaves doubt or to cut it")
+    tf_output_node: list[str] | None = key(values.names, GRAPH, "Outputs, when the model leaves doubt or to cut it")
+    signature: str | None = key(values.text, GRAPH, "Which signature of a SavedModel")
+    input_shape: list[Any] | None = key(values.each(values.shape), GRAPH, "Each input's shape; an unknown batch is 1")
+    output_shape: list[Any] | None = key(
+        values.each(values.shape), Affects.REFERENCE, "Each output's shape; checked when given"
+    )
+    model_tag: str | None = key(values.text, Affects.NO_RESULT, "The model's name in reports")
 
-    engine: str = key(choice(*ENGINES), "litert", "The engine to judge")
-    runtime: str = key(choice("local", "cpu", "gpu", "dsp"), "local", "This machine, or a device's cpu, gpu or dsp")
-    precision: str | None = key(choice(*PRECISIONS), "", "fp32, fp16 or int8; fp16 on gpu, int8 on dsp, else fp32")
-    converted_model: Path | None = key(path, "", "Judge this file instead of converting")
-    converted_inputs: list[str] | None = key(names, "", "Its inputs' names, in the order of TensorFlow's")
-    converted_outputs: list[str] | None = key(names, "", "Its outputs' names, in the order of TensorFlow's")
-    engine_python: str | None = key(program, "", "The interpreter that runs the engine")
-    backend: str | None = key(choice("cpu", "opencl", "vulkan", "metal"), "", "MNN's; opencl on gpu, else cpu")
-    precision_mode: str | None = key(choice("normal", "high", "low", "bf16"), "", "MNN's; low for fp16, else high")
-    mace_home: Path | None = key(path, "", "A checkout of MACE in which it has been built")
-    mpspdz_home: Path | None = key(path, "", "An MP-SPDZ installation")
-    mpc_f: int = key(whole(4, 64), "16", "Fractional bits of MP-SPDZ's fixed point")
-    mpc_k: int = key(whole(12, 128), "31", "All its bits")
-    mpc_ring: int = key(whole(32, 512), "64", "Bits of the ring, at least twice MPC_K")
-    mpc_protocol: str = key(choice("emulator", "replicated-ring"), "emulator", "The latter listens on all interfaces")
-    threads: int = key(whole(1, 256), "1", "Threads for the engine")
+    engine: str = key(
+        values.choice(*ENGINES), Affects.CONVERSION | Affects.STAND_IN, "The engine to judge", default="litert"
+    )
+    runtime: str = key(
+        values.choice("local", "cpu", "gpu", "dsp"),
+        Affects.RUN,
+        "This machine, or a device's cpu, gpu or dsp",
+        default="local",
+    )
+    precision: str | None = key(
+        values.choice(*PRECISIONS),
+        Affects.CONVERSION,
+        "fp32, fp16 or int8; fp16 on gpu, int8 on dsp, else fp32",
+        sets_precision=True,
+    )
+    converted_model: Path | None = key(
+        values.path, Affects.CONVERSION | Affects.STAND_IN, "Judge this file instead of converting", of_model=True
+    )
+    converted_inputs: list[str] | None = key(
+        values.names, Affects.RUN, "The converted model's input names, in the order of TensorFlow's", of_model=True
+    )
+    converted_outputs: list[str] | None = key(
+        values.names, Affects.RUN, "The converted model's output names, in the order of TensorFlow's", of_model=True
+    )
+    engine_python: str | None = key(values.program, Affects.CONVERSION, "The interpreter that runs the engine")
+    backend: str | None = key(
+        values.choice("cpu", "opencl", "vulkan", "metal"),
+        Affects.RUN,
+        "MNN's back end; opencl on gpu, else cpu",
+        engines=("mnn",),
+        refused_elsewhere=True,
+    )
+    precision_mode: str | None = key(
+        values.choice("normal", "high", "low", "bf16"),
+        Affects.RUN,
+        "MNN's precision mode; low for fp16, else high",
+        engines=("mnn",),
+        refused_elsewhere=True,
+        sets_precision=True,
+    )
+    mace_home: Path | None = key(
+        values.path, Affects.RUN, "A checkout of MACE in which it has been built", engines=("mace",)
+    )
+    mpspdz_home: Path | None = key(values.path, Affects.RUN, "An MP-SPDZ installation", engines=("mpspdz",))
+    mpc_f: int = key(
+        values.whole(4, 64),
+        Affects.CONVERSION,
+        "Fractional bits of MP-SPDZ's fixed point",
+        default="16",
+        engines=("mpspdz",),
+    )
+    mpc_k: int = key(
+        values.whole(12, 128),
+        Affects.CONVERSION,
+        "Bits of MP-SPDZ's fixed point, whole and fractional together",
+        default="31",
+        engines=("mpspdz",),
+    )
+    mpc_ring: int = key(
+        values.whole(32, 512),
+        Affects.CONVERSION,
+        "Bits of the ring, at least twice MPC_K",
+        default="64",
+        engines=("mpspdz",),
+    )
+    mpc_protocol: str = key(
+        values.choice("emulator", "replicated-ring"),
+        Affects.RUN,
+        "emulator, or replicated-ring: three parties that listen on all interfaces",
+        default="emulator",
+        engines=("mpspdz",),
+    )
+    threads: int = key(values.whole(1, 256), Affects.RUN, "Threads for the engine", default="1")
 
-    input_data: list[Source | None] | None = key(each(source), "", "Per input: files or numbers; else generated")
-    calibration_data: list[Source | None] | None = key(each(source), "", "As INPUT_DATA, to calibrate int8")
-    input_range: list[Any] | None = key(each(interval), "", "Range of generated data and pixels; -1,1 for floats")
-    samples: int = key(whole(1, MAX_SAMPLES), "8", "Samples are generated until there are this many")
-    seed: int = key(whole(0, 2**32 - 1), "0", "Seed of the generated data")
-    image_mean: list[float] | None = key(numbers, "", "Subtracted from pixels scaled to 0..1")
-    image_std: list[float] | None = key(numbers, "", "Divides the pixels after that")
+    input_data: list[Source | None] | None = key(
+        values.each(values.source), GRAPH, "Per input: files or numbers; else generated"
+    )
+    calibration_data: list[Source | None] | None = key(
+        values.each(values.source), Affects.CALIBRATION, "As INPUT_DATA, to calibrate int8"
+    )
+    input_range: list[Any] | None = key(
+        values.each(values.interval), DATA, "Range of generated data and pixels; -1,1 for floats"
+    )
+    samples: int = key(
+        values.whole(1, MAX_SAMPLES), DATA, "Samples are generated until there are this many", default="8"
+    )
+    seed: int = key(values.whole(0, 2**32 - 1), DATA, "Seed of the generated data", default="0")
+    image_mean: list[float] | None = key(values.numbers, DATA, "Subtracted from pixels scaled to 0..1")
+    image_std: list[float] | None = key(values.numbers, DATA, "Divides the pixels after IMAGE_MEAN is subtracted")
 
-    rule: list[str | None] | None = key(each(choice(*RULES)), "", "auto, abs, max or cosine; one, or one per output")
-    tolerance: list[float | None] | None = key(each(amount), "", "The rule's limit; one, or one per output")
-    baseline: Path | None = key(path, "", "A saved report; an error twice as large as in it fails")
-    any_order: list[str] | None = key(names, "", "Outputs whose rows (detections) may come in any order")
-    out_values: str | None = key(text, "", "Expected values that stand in for TensorFlow")
-    expected_data: Path | None = key(path, "", "MNN's output.mnn, to stand in for TensorFlow")
+    rule: list[str | None] | None = key(
+        values.each(values.choice(*RULES)), Affects.VERDICT, "auto, abs, max or cosine; one, or one per output"
+    )
+    tolerance: list[float | None] | None = key(
+        values.each(values.amount), Affects.VERDICT, "The rule's limit; one, or one per output"
+    )
+    baseline: Path | None = key(values.path, Affects.BASELINE, "A saved report; an error twice as large as in it fails")
+    any_order: list[str] | None = key(
+        values.names, Affects.VERDICT, "Outputs whose rows (detections) may come in any order"
+    )
+    out_values: str | None = key(values.text, Affects.REFERENCE, "Expected values that stand in for TensorFlow")
+    expected_data: Path | None = key(values.path, Affects.REFERENCE, "MNN's output.mnn, to stand in for TensorFlow")
 
-    android_serial: str | None = key(text, "", "Which device; adb's own variable is honoured too")
-    android_abi: str | None = key(choice(*ABIS), "", "The runner's ABI; else the device's first")
-    device_dir: str = key(device_path, "/data/local/tmp/parity", "Parity's folder on the device")
-    tuning_or_not: str = key(text, "1", "0 compiles an accelerator's kernels without tuning them")
-    limit_opencl_kernel_time: int = key(whole(0, 1), "0", "1 splits long GPU work")
-    dsp_mode: int = key(whole(0, 2**31 - 1), "0", "The DSP's graph mode")
-    runner: Path | None = key(path, "", "A prebuilt runner, such as benchmark_model")
-    runner_files: list[Path | None] | None = key(each(path), "", "Libraries to put beside the runner")
-    runner_command: str | None = key(text, "", "How to call a runner that Parity does not know")
-    runner_proof: str | None = key(text, "", "Text that it prints only when it ran on the accelerator")
-    bazel_workspace: Path | None = key(path, "", "Where to build your own runner")
-    bazel_target: str | None = key(text, "", "Its target")
-    bazel_flags: list[str] | None = key(words, "", "Flags for bazel build; {abi} and {library} are filled in")
-    library_url: str | None = key(text, "", "A prebuilt library archive; {abi}, {version} and {runtime} are filled in")
-    library_version: str | None = key(text, "", "Its version")
-    library_sha256: str | None = key(digest, "", "Its SHA-256")
-    android_ndk_home: Path | None = key(path, "", "The NDK; the variable of this name is honoured too")
-    cross_compile: str | None = key(program, "", "Prefix of a board's gcc, g++ and ar, such as aarch64-linux-gnu-")
+    android_serial: str | None = key(values.text, Affects.RUN, "Which device; adb's own variable is honoured too")
+    android_abi: str | None = key(values.choice(*ABIS), Affects.RUN, "The runner's ABI; else the device's first")
+    device_dir: str = key(
+        values.device_path, Affects.TOOLS, "Parity's folder on the device", default="/data/local/tmp/parity"
+    )
+    tuning_or_not: str = key(
+        values.text, Affects.RUN, "0 compiles an accelerator's kernels without tuning them", default="1"
+    )
+    limit_opencl_kernel_time: int = key(values.whole(0, 1), Affects.RUN, "1 splits long GPU work", default="0")
+    dsp_mode: int = key(values.whole(0, 2**31 - 1), Affects.RUN, "The DSP's graph mode", default="0")
+    runner: Path | None = key(values.path, Affects.RUN, "A prebuilt runner, such as benchmark_model")
+    runner_files: list[Path | None] | None = key(
+        values.each(values.path), Affects.RUN, "Libraries to put beside the runner"
+    )
+    runner_command: str | None = key(values.text, Affects.RUN, "How to call a runner that Parity does not know")
+    runner_proof: str | None = key(
+        values.text, Affects.RUN, "Text that the runner prints only when it ran on the accelerator"
+    )
+    bazel_workspace: Path | None = key(values.path, Affects.RUN, "Where to build your own runner")
+    bazel_target: str | None = key(values.text, Affects.RUN, "The bazel target that builds the runner")
+    bazel_flags: list[str] | None = key(
+        values.words, Affects.RUN, "Flags for bazel build; {abi} and {library} are filled in"
+    )
+    library_url: str | None = key(
+        values.text, Affects.RUN, "A prebuilt library archive; {abi}, {version} and {runtime} are filled in"
+    )
+    library_version: str | None = key(values.text, Affects.RUN, "The library archive's version")
+    library_sha256: str | None = key(values.digest, Affects.RUN, "The library archive's SHA-256")
+    android_ndk_home: Path | None = key(
+        values.path, Affects.TOOLS, "The NDK; the variable of this name is honoured too"
+    )
+    cross_compile: str | None = key(
+        values.program, Affects.TOOLS, "Prefix of a board's gcc, g++ and ar, such as aarch64-linux-gnu-"
+    )
 
-    package_dir: Path | None = key(new_path, "", "Where `make package` writes; package/MODEL_TAG in BUILD_DIR")
-    package_archives: list[Path | None] | None = key(each(path), "", "Static libraries to merge into the package's")
-    package_headers: list[Path | None] | None = key(each(path), "", "Headers, or folders of them, to add")
+    package_dir: Path | None = key(
+        values.new_path, Affects.NO_RESULT, "Where `make package` writes; package/MODEL_TAG in BUILD_DIR"
+    )
+    package_archives: list[Path | None] | None = key(
+        values.each(values.path), Affects.NO_RESULT, "Static libraries to merge into the package's"
+    )
+    package_headers: list[Path | None] | None = key(
+        values.each(values.path), Affects.NO_RESULT, "Headers, or folders of them, to add"
+    )
 
-    timeout: float | None = key(amount, "", "Seconds that one step may take")
-    build_dir: Path = key(new_path, "build", "Where work goes")
-    report: Path | None = key(new_path, "", "The JSON report; report.json in BUILD_DIR")
+    timeout: float | None = key(values.amount, Affects.NO_RESULT, "Seconds that one step may take")
+    build_dir: Path = key(values.new_path, Affects.NO_RESULT, "Where work goes", default="build")
+    report: Path | None = key(values.new_path, Affects.NO_RESULT, "The JSON report; report.json in BUILD_DIR")
 
     @property
     def wanted_precision(self) -> str:
@@ -235,34 +240,51 @@ class Config:
 
     @property
     def stands_in(self) -> bool:
+        """Whether saved values take the place of the model's own outputs."""
         return bool(self.out_values or self.expected_data)
 
     @property
+    def calibrates(self) -> bool:
+        return self.wanted_precision == "int8" and not self.converted_model
+
+    @property
     def splits_samples(self) -> bool:
-        """Whether int8 calibration has to take its data from INPUT_DATA."""
-        files = any(source and source.files for source in self.input_data or [])
-        return files and self.wanted_precision == "int8" and not (self.converted_model or self.calibration_data)
+        """Whether calibration has to take its data from INPUT_DATA."""
+        has_files = any(source and source.files for source in self.input_data or [])
+        return has_files and self.calibrates and not self.calibration_data
+
+    def values_of(self, names: list[str]) -> dict[str, Any]:
+        return {name: getattr(self, name.lower()) for name in names}
 
 
-KEYS = {entry.name.upper(): entry.metadata for entry in fields(Config)}
+KEYS: dict[str, Key] = {entry.name.upper(): entry.metadata["key"] for entry in fields(Config)}
+
+
+def affecting(what: Affects) -> list[str]:
+    return [name for name, entry in KEYS.items() if entry.affects & what]
 
 
 def parse(name: str, value: str, bases: list[str]) -> Any:
-    value = value.strip() or KEYS[name]["default"]
+    value = value.strip() or KEYS[name].default
     try:
-        return KEYS[name]["parse"](value, bases) if value else None
+        return KEYS[name].parse(value, bases) if value else None
     except ValueError as wanted:
         raise Error(f"{name}={value} is not usable: give {wanted}.") from None
 
 
-def spread_over(values: list[Any] | None, tensors: list[str], name: str, repeat: bool = False) -> list[Any]:
+def spread_over(given: list[Any] | None, tensors: list[str], name: str, repeat: bool = False) -> list[Any]:
     """One of a key's values for each tensor, None where it gives none. With `repeat`, a single one serves all."""
-    values = values or []
-    if len(values) > len(tensors) or (repeat and 1 < len(values) < len(tensors)):
-        raise Error(f"{name} has {len(values)} values for {', '.join(tensors)}; give one each, separated by colons.")
-    return values * len(tensors) if repeat and len(values) == 1 else values + [None] * (len(tensors) - len(values))
+    given = given or []
+    if repeat and len(given) == 1:
+        return given * len(tensors)
+    if len(given) > len(tensors) or (repeat and 0 < len(given) < len(tensors)):
+        raise Error(f"{name} has {len(given)} values for {', '.join(tensors)}; give one each, separated by colons.")
+    return given + [None] * (len(tensors) - len(given))
 
 
-def table() -> str:
-    rows = ((name, about["help"], about["default"] and f" [{about['default']}]") for name, about in KEYS.items())
-    return "".join(f"  {name:25} {help}{default}\n" for name, help, default in rows)
+def help_text() -> str:
+    lines = []
+    for name, entry in KEYS.items():
+        default = f" [{entry.default}]" if entry.default else ""
+        lines.append(f"  {name:25} {entry.help}{default}")
+    return "\n".join(lines)

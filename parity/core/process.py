@@ -1,11 +1,10 @@
-"""Child processes, and one sentence for whatever stops a step."""
+"""Child processes: with a log, a time limit and a clock on the terminal."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
+import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -16,7 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from parity import PACKAGE, Error
+from parity.core.errors import Error
+from parity.core.paths import PACKAGE
+
+CALL = "call"  # the command of `python parity` that calls one function
 
 
 def stop_on_signals() -> None:
@@ -33,39 +35,19 @@ def stop_on_signals() -> None:
             signal.signal(number, stop)
 
 
-def gist(problem: object) -> str:
-    """The telling part of a library's message, which may run to pages."""
-    text = re.sub(r"\x1b\[[0-9;]*m|\{\{[^}]*\}\}", "", str(getattr(problem, "message", problem)))
-    text = text.split("Exception encountered:")[-1].split("Original stack trace")[0]
-    if "Detected at node" in text:
-        text = re.split(r"\n\n|\n(?=\S)", text.split("most recent call last):")[-1].strip("\n"))[-1]
-    text = " ".join(text.split()).rstrip(".")
-    return text[:300] + " [...]" if len(text) > 300 else text or type(problem).__name__
+def command_for(function: Callable[..., object], *arguments: object, python: str = "") -> list[str]:
+    """The command that calls a function of this package in a process of its own. Its arguments arrive as text."""
+    return [python or sys.executable, str(PACKAGE), CALL, function.__module__, function.__name__, *map(str, arguments)]
 
 
-def last_line(said: str) -> str:
-    return gist(said.strip().rpartition("\n")[2] or "it said nothing")
+def pack(error: Error) -> bytes:
+    """An error, for another process to raise again."""
+    return json.dumps([error.message, error.cause, error.log and str(error.log)]).encode()
 
 
-def explain(problem: BaseException) -> str:
-    if isinstance(problem, Error):
-        return str(problem)
-    if isinstance(problem, KeyboardInterrupt):
-        return "Interrupted before a verdict; run it again."
-    if isinstance(problem, MemoryError):
-        return "Out of memory; use a smaller INPUT_SHAPE or fewer SAMPLES."
-    if isinstance(problem, ModuleNotFoundError):
-        return f"{sys.executable} has no package {problem.name}; install it there, or let `make setup` make .venv."
-    if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"The disk is full ({problem.strerror}); free some space or set BUILD_DIR to another disk."
-    if isinstance(problem, OSError) and problem.filename:
-        return f"Cannot use {problem.filename}: {problem.strerror}; check the path and its permissions."
-    return f"Unexpected {type(problem).__name__}: {gist(problem)}."
-
-
-def parity(module: str, function: str, *arguments: object, python: str = "") -> list[str]:
-    """The command that calls a function of this package in a process of its own."""
-    return [python or sys.executable, str(PACKAGE), module, function, *map(str, arguments)]
+def unpack(packed: bytes, log: Path | None = None) -> Error:
+    message, cause, own_log = json.loads(packed)
+    return Error(message, cause=cause, log=Path(own_log) if own_log else log)
 
 
 def ending(status: int) -> str:
@@ -73,43 +55,51 @@ def ending(status: int) -> str:
     return f"crashed ({signal.strsignal(number)})" if 0 < number < 32 else f"failed (exit status {status})"
 
 
+def end(child: subprocess.Popen[bytes], grace: float) -> None:
+    """Gives it that many seconds to end its own children."""
+    child.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(grace)
+    child.kill()
+    child.wait()
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
 def call(
-    command: Sequence[str], what: str, log: Path, seconds: float, abandoned: Callable[[], bool] = lambda: False
+    command: Sequence[str],
+    what: str,
+    log: Path,
+    seconds: float,
+    abandoned: Callable[[], bool] = lambda: False,
+    grace: float = 1,
 ) -> None:
-    """Runs a command with its chatter in the log, a clock on the terminal and a time limit."""
-    ours = command[1:2] == [str(PACKAGE)]
-    started, terminal = time.monotonic(), sys.stderr.isatty()
+    """Runs a command with its chatter in the log. If it calls a function of ours, that one's Error is raised here."""
+    ours = list(command[1:3]) == [str(PACKAGE), CALL]
+    started = time.monotonic()
     with log.open("ab", buffering=0) as sink:
         sink.write(os.fsencode(f"$ {shlex.join(command)}\n"))
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE if ours else sink,
-            stderr=sink,
-            env={**os.environ, "PARITY_LOGGED": "1"},
-        )
+        answers = subprocess.PIPE if ours else sink
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=answers, stderr=sink)
     try:
         while True:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                said = os.fsdecode(child.communicate(timeout=0.5)[0] or b"")
+                answer = child.communicate(timeout=0.5)[0]
                 break
             spent = time.monotonic() - started
             if spent > seconds:
-                raise Error(f"{what} did not finish in {seconds:g} s; raise TIMEOUT if it is only slow. Log: {log}")
+                raise Error(f"{what} did not finish in {seconds:g} s; raise TIMEOUT if it is only slow.", log=log)
             if abandoned():
                 raise KeyboardInterrupt
-            if terminal:
-                print(f"\r\x1b[K{what}: {spent:.0f} s", end="", file=sys.stderr, flush=True)
+            show_progress(f"{what}: {spent:.0f} s")
     finally:
-        child.terminate()  # so that it can end its own children
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(1)
-        child.kill()
-        child.wait()
-        if terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    if child.returncode == 2 and said:
-        raise Error(f"{said} Log: {log}")
+        end(child, grace)
+        show_progress("")
+    if child.returncode == 2 and answer:
+        raise unpack(answer.splitlines()[-1], log)
     if child.returncode:
         raise Error(f"{what} {ending(child.returncode)}; its command and output are in {log}")
 
@@ -118,7 +108,16 @@ def call_logged(command: Sequence[str], what: str) -> None:
     """For work without a BUILD_DIR. Its log is left among the temporary files only if it fails."""
     log = Path(tempfile.gettempdir(), f"parity-{os.urandom(8).hex()}.log")
     call(command, what, log, 1800)
-    log.unlink()
+    log.unlink(missing_ok=True)
+
+
+def in_foreground(command: Sequence[str], environment: dict[str, str]) -> int:
+    """Runs Make on our terminal and gives its status. An interruption waits until it has cleaned up."""
+    child = subprocess.Popen(command, env=os.environ | environment, close_fds=False)  # Make's job slots are open files.
+    try:
+        return child.wait()
+    finally:
+        end(child, grace=15)
 
 
 def tell(command: Sequence[str], folder: Path) -> tuple[int, str]:
@@ -138,7 +137,8 @@ def tell(command: Sequence[str], folder: Path) -> tuple[int, str]:
 
 def echoed(sink: IO[bytes]) -> str:
     sink.seek(0)
-    os.write(1, said := sink.read())
+    said = sink.read()
+    os.write(1, said)
     return said.decode(errors="replace")
 
 

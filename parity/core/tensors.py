@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parity import Error
-from parity.core import cache
+from parity.core import records
+from parity.core.errors import Error
+from parity.core.records import TensorInfo
 
 Array = NDArray[Any]
 
@@ -81,9 +82,9 @@ def open_npy(file: Path) -> Tensor:
         raise Error(f"{file} holds {array.dtype}, not numbers; save it again as a numeric array.")
     if file.stat().st_size > array.offset + array.nbytes:
         raise Error(f"{file} has data after its array; save one array per file.")
-    return (
-        Stored(file, array.offset, array.shape, array.dtype) if array.flags.c_contiguous else np.array(array, order="C")
-    )
+    if array.flags.c_contiguous:
+        return Stored(file, array.offset, array.shape, array.dtype)
+    return np.array(array, order="C")
 
 
 def save_npy(file: Path, array: Array) -> None:
@@ -106,21 +107,22 @@ def save_sample(folder: Path, sample: int, arrays: Sequence[Array]) -> None:
 def finish(folder: Path, names: Sequence[str], samples: int, **facts: Any) -> None:
     """Writes the list of tensors. It comes last, so a folder that has one is whole."""
     firsts = [open_npy(sample_file(folder, position, 0)) for position in range(len(names))]
-    listed = [{"name": n, "shape": t.shape, "dtype": t.dtype.name} for n, t in zip(names, firsts, strict=True)]
-    cache.write_json(folder / "tensors.json", {"format": 1, "samples": samples, "tensors": listed, **facts})
-
-
-def listing(folder: Path) -> Any:
-    return cache.read_json(folder / "tensors.json")
+    listed = [TensorInfo(name, first.shape, first.dtype.name) for name, first in zip(names, firsts, strict=True)]
+    records.write(folder / "tensors.json", {"format": 1, "samples": samples, "tensors": listed, **facts})
 
 
 def open_folder(folder: Path) -> dict[str, list[Tensor]]:
     """Every sample of every tensor, by name."""
-    listed = listing(folder)
+    listing = records.listing_in(folder)
     return {
-        tensor["name"]: [open_npy(sample_file(folder, position, sample)) for sample in range(listed["samples"])]
-        for position, tensor in enumerate(listed["tensors"])
+        name: [open_npy(sample_file(folder, position, sample)) for sample in range(listing.samples)]
+        for position, name in enumerate(listing.names)
     }
+
+
+def load_sample(folder: Path, sample: int) -> list[Array]:
+    count = len(records.listing_in(folder).tensors)
+    return [whole(open_npy(sample_file(folder, position, sample))) for position in range(count)]
 
 
 def samples(folder: Path) -> Iterator[list[Array]]:
@@ -130,25 +132,33 @@ def samples(folder: Path) -> Iterator[list[Array]]:
 
 def cast(values: Array, dtype: np.dtype[Any], origin: object) -> Array:
     """The same numbers in another dtype. Floats may round; anything else that would change is refused."""
+    refusal = Error(f"{origin} holds values that {dtype} cannot hold; give {dtype} values.")
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        raise refusal
     with np.errstate(all="ignore"):
         try:
-            result = values.astype(dtype) if values.dtype.kind != "c" or dtype.kind == "c" else None
+            result = values.astype(dtype)
         except (OverflowError, ValueError):
-            result = None
-        if result is not None and dtype.kind in "fc":
+            raise refusal from None
+        if dtype.kind in "fc":
             changed = np.isinf(result) & ~np.isinf(values.astype(complex if values.dtype.kind == "c" else float))
         else:
             changed = np.asarray(result != values)
-    if result is None or changed.any():
-        raise Error(f"{origin} holds values that {dtype} cannot hold; give {dtype} values.")
+    if changed.any():
+        raise refusal
     return result
+
+
+def fits(one: Sequence[int | None], other: Sequence[int | None]) -> bool:
+    """Whether two shapes agree wherever both give a size."""
+    return len(one) == len(other) and all(None in (a, b) or a == b for a, b in zip(one, other, strict=True))
 
 
 def output_dtypes(reference: Path) -> list[str]:
     """The dtype that each output has in TensorFlow. Inline values are real numbers."""
     if (reference / "expected").is_dir():
-        return [tensor["dtype"] for tensor in listing(reference / "expected")["tensors"]]
-    return ["float32"] * len(listing(reference / "inputs")["outputs"])
+        return [tensor.dtype for tensor in records.listing_in(reference / "expected").tensors]
+    return ["float32"] * len(records.listing_in(reference / "inputs").outputs)
 
 
 def as_wanted(values: Array, dtype: str) -> Array:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from parity import Error
 from parity.core import tensors
+from parity.core.errors import Error
 from parity.core.keys import MAX_SAMPLES, Config
 from parity.core.tensors import Array, Spec, Tensor
-from parity.data import generate, text
+from parity.data import generate, mnn_variables, text
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
 ARRAYS = (".npy", ".mnn")
@@ -63,9 +63,7 @@ def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -
 def array_in(file: Path, spec: Spec, config: Config) -> Tensor:
     if file.suffix.lower() == ".npy":
         return tensors.open_npy(file)
-    from parity.engines import mnn
-
-    found = mnn.variables(file, config)
+    found = mnn_variables.read(file, config)
     if spec.name not in found and len(found) > 1:
         raise Error(f"{file} holds {', '.join(found)}, but not {spec.name}; name its variables as the inputs.")
     return found.get(spec.name, next(iter(found.values())))
@@ -78,13 +76,16 @@ def shape_in(file: Path, spec: Spec, config: Config) -> tuple[int, ...] | None:
         height, width, _ = decode(file).shape
         if declared and len(declared) == 4 and declared[-1] is None and declared[1] in (1, 3):
             return 1, declared[1], height, width
-        return (1, height, width, 3)[-len(declared or range(4)) :]
+        rank = len(declared) if declared else 4
+        return (1, height, width, 3)[-rank:]
     if file.suffix.lower() not in ARRAYS:
         return None
     shape = array_in(file, spec, config).shape
     if declared is None:
         return shape
-    return (1, *shape[1 - len(declared) :]) if len(shape) - len(declared) in (-1, 0, 1) and len(declared) > 1 else shape
+    if len(declared) > 1 and abs(len(shape) - len(declared)) <= 1:  # one sample without its batch axis, or a stack
+        return 1, *shape[1 - len(declared) :]
+    return shape
 
 
 def rows(stack: Tensor, spec: Spec) -> list[Tensor]:
@@ -95,6 +96,18 @@ def rows(stack: Tensor, spec: Spec) -> list[Tensor]:
     return [np.asarray(row) for row in stack.reshape(-1, *spec.shape)]
 
 
+def holds_samples(stack: Tensor, spec: Spec) -> bool:
+    """Axes of 1 carry no order. Any other difference may be a layout, which reshaping would scramble."""
+    if not stack.size or stack.size % math.prod(spec.shape):
+        return False
+    have = [size for size in stack.shape if size != 1]
+    want = [size for size in spec.shape if size != 1]
+    if want in (have, have[1:]):
+        return True
+    takes_batches = len(want) > 1 and spec.shape[0] > 1
+    return takes_batches and have[1:] == want[1:]
+
+
 def read(file: Path, spec: Spec, config: Config) -> list[Tensor]:
     """The samples in a file that is not a picture, each in the input's shape."""
     size, suffix, wanted = math.prod(spec.shape), file.suffix.lower(), f"{spec.name} takes {list(spec.shape)}"
@@ -103,12 +116,7 @@ def read(file: Path, spec: Spec, config: Config) -> list[Tensor]:
         raise Error(f"{file} is of a kind that is not read; give .npy, text, raw bytes, PNG, JPEG or BMP.")
     if suffix in ARRAYS:
         stack = array_in(file, spec, config)
-        # Axes of 1 carry no order. Any other difference may be a layout, which reshaping would scramble.
-        have, want = ([n for n in shape if n != 1] for shape in (stack.shape, spec.shape))
-        batches = (
-            len(have) == len(want) and have[1:] == want[1:] and spec.shape[:1] == tuple(want[:1]) and len(want) > 1
-        )
-        if not stack.size or stack.size % size or not (want in (have, have[1:]) or batches):
+        if not holds_samples(stack, spec):
             raise Error(f"{file} has shape {list(stack.shape)}, but {wanted}; give one sample or a stack of them.")
     elif suffix in text.SUFFIXES:
         stack = text.read(file, spec.dtype, size)

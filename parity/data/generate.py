@@ -31,7 +31,9 @@ def default_span(spec: Spec) -> tuple[float, float]:
         return -1, 1
     if spec.dtype.kind == "b":
         return 0, 1
-    return (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max) if spec.dtype.itemsize == 1 else (0, 99)
+    if spec.dtype.itemsize == 1:
+        return np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
+    return 0, 99
 
 
 def stretch(coarse: Array, shape: tuple[int, ...]) -> Array:
@@ -52,7 +54,7 @@ def field(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     if not smooth or np.prod(shape) <= 16:
         return np.asarray(random.random(shape))
     total, slope, cells = np.zeros(shape, np.float32), random.uniform(0, 0.6), 2
-    # Photos are mostly light and shade, with edges. A model calibrated on photos errs more on lurid fog.
+    # Photos are mostly light and shade, with edges. A model calibrated on photos errs more on strong, formless colours.
     picture = channel_axis(shape) is not None
     tint, sharpness = 0.2 * 10 ** random.random(), random.choice([0.5, 4])
     while cells < 2 * max(shape[axis] for axis in smooth):

@@ -1,38 +1,32 @@
-"""Decides each input's shape, and what it is fed: the user's files, literal values and generated samples."""
+"""Decides what each input is fed: the user's files, literal values and generated samples."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from parity import Error
 from parity.core import tensors
-from parity.core.keys import MAX_ELEMENTS, MAX_SAMPLES, Config, Source, spread_over
+from parity.core.errors import Error
+from parity.core.keys import MAX_SAMPLES, Config, spread_over
 from parity.core.tensors import Array, Spec, Tensor
-from parity.data import files as data_files
-from parity.data import generate, text
+from parity.core.values import Source
+from parity.data import files, generate, text
 
 ENOUGH_TO_SPLIT = 16
 
 
 def sources(given: list[Source | None] | None, specs: list[Spec], key: str = "INPUT_DATA") -> list[Source | None]:
-    names = [spec.name for spec in specs]
-    if (
-        given
-        and len(given) == 1
-        and given[0]
-        and not given[0].name
-        and given[0].files[:1]
-        and given[0].files[0].suffix == ".mnn"
-    ):
-        return given * len(specs)  # A file of MNN variables holds every input.
-    found = spread_over([None if source and source.name else source for source in given or []], names, key)
-    for source in given or []:
+    """Each input's entry in INPUT_DATA, whether it was given by position or by name."""
+    entries, names = given or [], [spec.name for spec in specs]
+    if len(entries) == 1 and entries[0] and holds_every_input(entries[0]):
+        return entries * len(specs)
+    found = spread_over([None if source and source.name else source for source in entries], names, key)
+    for source in entries:
         if source and source.name:
             if source.name not in names or found[names.index(source.name)]:
                 raise Error(f"{key} names {source.name}; name each of these inputs at most once: {', '.join(names)}.")
@@ -40,56 +34,21 @@ def sources(given: list[Source | None] | None, specs: list[Spec], key: str = "IN
     return found
 
 
-def settle_shapes(specs: list[Spec], config: Config) -> list[Spec]:
-    """Fixes every size from the model, INPUT_SHAPE or the data. An input of which nothing is known becomes a scalar."""
-    settled = []
-    asked = spread_over(config.input_shape, [spec.name for spec in specs], "INPUT_SHAPE")
-    for spec, shape, source in zip(specs, asked, sources(config.input_data, specs), strict=True):
-        if spec.dtype.kind not in "biufc":
-            raise Error(f"The input {spec.name} is not numbers that NumPy holds; start after it with TF_INPUT_NODE.")
-        if shape is not None and spec.shape is not None:
-            if not fits(shape, spec.shape):
-                raise Error(f"INPUT_SHAPE gives {show(shape)}, but {spec.name} takes {show(spec.shape)}; correct it.")
-            shape = tuple(a or b for a, b in zip(shape, spec.shape, strict=True))
-        shape = spec.shape if shape is None else shape
-        if shape is None or None in shape[1:]:
-            count = len(source.literal.strip(", ").split(",")) if source and source.literal else 1
-            seen = (
-                data_files.shape_in(source.files[0], replace(spec, shape=shape), config)
-                if source and source.files
-                else None
-            )
-            if shape is None:
-                shape = seen or (count,) * (count > 1)
-            elif seen and len(seen) == len(shape):
-                shape = tuple(a or b for a, b in zip(shape, seen, strict=True))
-            elif count > 1 and shape[1:].count(None) == 1:
-                shape = (shape[0], *(size or count // math.prod(filter(None, shape)) or None for size in shape[1:]))
-        elif len(shape) == 1 and not shape[0] and source and source.literal:
-            shape = (len(source.literal.strip(", ").split(",")),)
-        if None in shape[1:]:
-            raise Error(f"{spec.name} has the open shape {show(shape)}; give every size with INPUT_SHAPE.")
-        shape = tuple(1 if size is None else size for size in shape)
-        if not 0 < math.prod(shape) <= MAX_ELEMENTS:
-            raise Error(f"{spec.name} has shape {show(shape)}; an input takes 1 to {MAX_ELEMENTS:,} elements.")
-        settled.append(replace(spec, shape=shape))
-    return settled
+def holds_every_input(source: Source) -> bool:
+    return not source.name and bool(source.files) and source.files[0].suffix == ".mnn"
 
 
-def fits(one: Sequence[int | None], other: Sequence[int | None]) -> bool:
-    return len(one) == len(other) and all(None in (a, b) or a == b for a, b in zip(one, other, strict=True))
-
-
-def show(shape: Sequence[int | None]) -> str:
-    return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
+def is_signal(spec: Spec) -> bool:
+    """Floats and pictures, as against indices, sizes and flags."""
+    return spec.dtype.kind in "fc" or generate.is_picture(spec)
 
 
 def spans(specs: list[Spec], config: Config) -> list[tuple[float, float] | None]:
-    """INPUT_RANGE for each input. A single range is meant for the signal, and not for the indices beside it."""
+    """INPUT_RANGE for each input. If one range is given and the model has signals and integers, it is the signals'."""
     found = spread_over(config.input_range, [spec.name for spec in specs], "INPUT_RANGE", repeat=True)
-    signals = [spec.dtype.kind in "fc" or generate.is_picture(spec) for spec in specs]
+    signals_only = len(config.input_range or []) == 1 and any(map(is_signal, specs))
     for at, spec in enumerate(specs):
-        if spec.dtype.kind == "b" or (len(config.input_range or []) == 1 and any(signals) and not signals[at]):
+        if spec.dtype.kind == "b" or (signals_only and not is_signal(spec)):
             found[at] = None
         elif found[at] and spec.dtype.kind in "iu":
             limits = np.iinfo(spec.dtype)
@@ -126,12 +85,12 @@ def feed(spec: Spec, source: Source | None, span: tuple[float, float] | None, co
         return Feed(spec, span, [lambda: np.resize(values, spec.shape)], fixed=True)
     real: list[Callable[[], Array]] = []
     for file in source.files if source else []:
-        if file.suffix.lower() in data_files.PICTURES:
-            real.append(partial(data_files.picture, file, spec, span or generate.default_span(spec), config))
+        if file.suffix.lower() in files.PICTURES:
+            real.append(partial(files.picture, file, spec, span or generate.default_span(spec), config))
         else:
-            real += [partial(converted, tensor, file) for tensor in data_files.read(file, spec, config)]
+            real += [partial(converted, tensor, file) for tensor in files.read(file, spec, config)]
     # One saved size or rate is a setting of the model, like a literal.
-    setting = math.prod(spec.shape) == 1 or not (spec.dtype.kind in "fc" or generate.is_picture(spec))
+    setting = math.prod(spec.shape) == 1 or not is_signal(spec)
     return Feed(spec, span, real, fixed=len(real) == 1 and setting)
 
 
@@ -157,8 +116,13 @@ class Plan:
     seed: list[int]
     note: str = ""
 
+    @property
+    def notes(self) -> list[str]:
+        return [self.note] if self.note else []
+
     def sample(self, at: int) -> list[Array]:
-        index, random = self.real[at % len(self.real)] if self.real else 0, np.random.default_rng([*self.seed, at])
+        index = self.real[at % len(self.real)] if self.real else 0
+        random = np.random.default_rng([*self.seed, at])
         return [one.sample(index, at >= len(self.real), random) for one in self.feeds]
 
     def __iter__(self) -> Iterator[list[Array]]:
@@ -186,10 +150,12 @@ def judged(specs: list[Spec], config: Config) -> Plan:
 
 
 def calibration(specs: list[Spec], config: Config) -> Plan:
-    given, seed, usual = sources(config.input_data, specs), [config.seed, 1], affordable(specs, 2**22, 32, 200)
+    given = sources(config.input_data, specs)
+    seed, usual = [config.seed, 1], affordable(specs, 2**22, 32, 200)
     if config.calibration_data:
         own = sources(config.calibration_data, specs, "CALIBRATION_DATA")
-        found = feeds(specs, [a or (b if b and b.literal else None) for a, b in zip(own, given, strict=True)], config)
+        literals = [source if source and source.literal else None for source in given]
+        found = feeds(specs, [source or literal for source, literal in zip(own, literals, strict=True)], config)
         return Plan(found, range(real_count(found)), real_count(found) or usual, seed)
     found = feeds(specs, given, config)
     real = range(real_count(found))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error
-from parity.core.config import read_text
+from parity.core.disk import read_text
+from parity.core.errors import Error
 from parity.core.tensors import Array, cast
 
 SUFFIXES = (".txt", ".csv", ".tsv")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import io
 import shutil
 import stat
 import tarfile
@@ -13,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from parity import Error
-from parity.core import cache
+from parity.core import cache, disk
+from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.device import toolchain
 
@@ -40,11 +41,8 @@ def members(file: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
         with zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
                 if not entry.is_dir():
-                    yield (
-                        entry.filename,
-                        entry.file_size,
-                        None if stat.S_ISLNK(entry.external_attr >> 16) else zipped.open(entry),
-                    )
+                    is_link = stat.S_ISLNK(entry.external_attr >> 16)
+                    yield entry.filename, entry.file_size, None if is_link else zipped.open(entry)
         return
     with tarfile.open(file) as tar:
         for member in tar:
@@ -53,7 +51,10 @@ def members(file: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
                     content = tar.extractfile(member)
                 except (KeyError, RecursionError):
                     content = None
-                size = content.seek(0, 2) + content.seek(0) if content else 0
+                size = 0
+                if content:  # A link's own size is 0, so its target is measured.
+                    size = content.seek(0, io.SEEK_END)
+                    content.seek(0)
                 yield member.name, size, content
 
 
@@ -83,7 +84,7 @@ def library(config: Config, abi: str | None) -> Path | None:
 
     def make(folder: Path, _: Path) -> None:
         download(url, folder / "archive", config.timeout or 1800)
-        if (found := cache.sha256(folder / "archive")) != config.library_sha256:
+        if (found := disk.sha256(folder / "archive")) != config.library_sha256:
             raise Error(f"{url} has the SHA-256 {found}, not LIBRARY_SHA256; check the version and the ABI.")
         unpack(folder / "archive", folder / "files", url)
         (folder / "archive").unlink()

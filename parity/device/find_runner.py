@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from parity import PACKAGE, Error, engines
 from parity.core import cache, process
+from parity.core.errors import Error
 from parity.core.keys import Config
+from parity.core.paths import PACKAGE
+from parity.core.records import Device
 from parity.device import archive, toolchain
-from parity.device.toolchain import Device
 
 RESERVED = ("runner", "run.sh", "links.sh", "engine.sh", "in", "out", "cache", "room", "first", "status")
+
+
+@dataclass(frozen=True)
+class OwnRunner:
+    """A runner that Parity compiles for an engine."""
+
+    source: str  # within Parity's package
+    libraries: dict[str, list[str]]  # what it loads on each runtime, the main one first
+    package: str  # the engine's Python package, which holds those libraries for Linux
 
 
 def built_by_bazel(events: Path, target: str) -> Path:
@@ -36,9 +47,9 @@ def compiled(source: Path, config: Config, device: Device) -> Path:
     return cache.ensure(config.build_dir, lambda: cache.name("runner", compiler, source), make) / "runner"
 
 
-def from_wheel(config: Config, device: Device, needed: str) -> Path:
+def from_wheel(config: Config, device: Device, package: str, needed: str) -> Path:
     """For a Linux board, the engine's own Python package holds its native libraries."""
-    package, machine = engines.declared(config.engine, "PACKAGES")[0], toolchain.ABIS[device.abi][1][0]
+    machine = toolchain.ABIS[device.abi].machines[0]
     if device.android or machine not in ("aarch64", "x86_64"):
         raise Error(
             f"The runner needs {needed} for this device; name it in RUNNER_FILES, or its archive in LIBRARY_URL."
@@ -57,15 +68,16 @@ def from_wheel(config: Config, device: Device, needed: str) -> Path:
     return cache.ensure(config.build_dir, lambda: cache.name("library", package, machine), make) / "files"
 
 
-def for_device(config: Config, device: Device, events: Path) -> tuple[Path | None, dict[str, Path]]:
+def for_device(
+    config: Config, device: Device, own: OwnRunner | None, events: Path
+) -> tuple[Path | None, dict[str, Path]]:
     """There is no runner to push when RUNNER_COMMAND calls a program that is on the device already."""
-    own = engines.declared(config.engine, "OWN_RUNNER")
     runner, remedy = config.runner, "correct RUNNER or ANDROID_ABI"
     if config.bazel_target:
         runner = built_by_bazel(events, config.bazel_target)
         remedy = "correct BAZEL_FLAGS: from Bazel 7 on, --cpu and --crosstool_top are ignored and --platforms decides"
-    elif not (runner or config.runner_command):
-        runner, remedy = compiled(PACKAGE / own["source"], config, device), "correct CROSS_COMPILE"
+    elif own and not (runner or config.runner_command):
+        runner, remedy = compiled(PACKAGE / own.source, config, device), "correct CROSS_COMPILE"
     libraries = archive.shared_libraries(archive.library(config, device.abi), device.abi)
     for file in filter(None, config.runner_files or []):
         if file.name in RESERVED or file.name.startswith("model.") or "\\" in file.name or "\n" in file.name:
@@ -75,8 +87,8 @@ def for_device(config: Config, device: Device, events: Path) -> tuple[Path | Non
         libraries[file.name] = file
     if runner:
         toolchain.check_program(runner, device, remedy)
-        wanted = own["libraries"].get(config.runtime, []) if own else []
-        if wanted and wanted[0] not in libraries and wanted[0].encode() in runner.read_bytes():
-            offered = archive.shared_libraries(from_wheel(config, device, wanted[0]), device.abi)
+        wanted = own.libraries.get(config.runtime, []) if own else []
+        if own and wanted and wanted[0] not in libraries and wanted[0].encode() in runner.read_bytes():
+            offered = archive.shared_libraries(from_wheel(config, device, own.package, wanted[0]), device.abi)
             libraries = {name: offered[name] for name in wanted if name in offered} | libraries
     return runner, libraries

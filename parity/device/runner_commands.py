@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from parity import Error
-from parity.core import cache, tensors
+from parity.core import records, tensors
+from parity.core.errors import Error
 from parity.core.keys import Config
+from parity.core.records import Execution
 from parity.core.tensors import Array
 from parity.device import toolchain
 
@@ -52,8 +53,10 @@ def each_sample(command: str) -> str:
 def own(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
     words = ["--model", model, "--runtime", config.runtime, "--precision", precision, "--threads", str(config.threads)]
     words += ["--cache", "cache", "--split", str(config.limit_opencl_kernel_time)]
-    words += [word for slot in ins for word in ("--input", slot.key, slot.sizes * slot.resized)]
-    words += [word for slot in outs for word in ("--output", slot.key)]
+    for slot in ins:
+        words += ["--input", slot.key, slot.sizes if slot.resized else ""]
+    for slot in outs:
+        words += ["--output", slot.key]
     return f'./runner --samples "$SAMPLES" {shlex.join(words)}\n'
 
 
@@ -72,15 +75,17 @@ def benchmark_model(config: Config, model: str, precision: str, ins: Sequence[Sl
         flags += " --delegate_serialize_dir=cache --delegate_serialize_token=model"
     if config.runtime == "dsp":
         flags += ' --use_hexagon=true --hexagon_lib_path="$PWD"'
-    return each_sample(f"./runner {flags}" + " --require_full_delegation=true" * (config.runtime != "cpu"))
+    if config.runtime != "cpu":
+        flags += " --require_full_delegation=true"
+    return each_sample(f"./runner {flags}")
 
 
 def command(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
     known: dict[str, object] = {"runner": "./runner", "model": model, "cache": "cache", "tuning": "$TUNING"}
     known |= {"precision": precision} | {key: getattr(config, key) for key in ("runtime", "threads", "dsp_mode")}
     known["limit_opencl_kernel_time"] = config.limit_opencl_kernel_time
-    for word, slots in ("input", ins), ("output", outs):
-        files = [f"{word[:-3]}/${{i}}_{at}.raw" for at in range(len(slots))]
+    for word, folder, slots in ("input", "in", ins), ("output", "out", outs):
+        files = [f"{folder}/${{i}}_{at}.raw" for at in range(len(slots))]
         known |= {f"{word}{at}": file for at, file in enumerate(files)}
         known |= {f"{word}s": " ".join(files), f"{word}_shape": ":".join(slot.sizes for slot in slots)}
     return each_sample(toolchain.fill(str(config.runner_command), known, "RUNNER_COMMAND"))
@@ -100,6 +105,15 @@ def check_runtime(kind: str, printed: str, config: Config, samples: int) -> None
     if delegate and printed.count(proof) < launches:
         found = f"The runner did not say `{proof}`, so it fell back to the CPU or cannot show that it did not"
         raise Error(f"{found}; check the device's {config.runtime} driver and the model's ops, or set RUNTIME=cpu.")
+
+
+def printed_in(job: Path) -> str:
+    """What the runner printed in the pass that is judged."""
+    return (job / "printed").read_text(errors="replace")
+
+
+def runner_name(runner: Path) -> str:
+    return runner.name if runner.is_file() else "RUNNER_COMMAND"
 
 
 def times_ms(printed: str) -> list[float]:
@@ -127,19 +141,20 @@ def read_outputs(files: list[Path], outs: Sequence[Slot]) -> list[Array]:
         if file.stat().st_size != size:
             found = f"The runner wrote {file.stat().st_size} bytes to {file.name}, not {size}"
             raise Error(f"{found}; check its dtypes and the device's free space. Shapes must not depend on the data.")
-    data, starts = b"".join(file.read_bytes() for file in wanted), np.cumsum([0, *sizes])
-    return [
-        np.frombuffer(data, s.dtype, math.prod(s.shape), int(at)).reshape(s.shape)
-        for s, at in zip(outs, starts, strict=False)
-    ]
+    data = b"".join(file.read_bytes() for file in wanted)
+    arrays, start = [], 0
+    for slot, size in zip(outs, sizes, strict=True):
+        arrays.append(np.frombuffer(data[start : start + size], slot.dtype).reshape(slot.shape))
+        start += size
+    return arrays
 
 
-def plain_slots(reference: Path) -> list[list[Slot]]:
+def reference_slots(reference: Path) -> list[list[Slot]]:
     """The inputs and the outputs as TensorFlow has them."""
     if not (reference / "expected").is_dir():
         raise Error("This runner has to be told the outputs' shapes, which OUT_VALUES lacks; leave that out.")
-    listed = (tensors.listing(reference / side)["tensors"] for side in ("inputs", "expected"))
-    return [[Slot(one["name"], "", tuple(one["shape"]), np.dtype(one["dtype"])) for one in side] for side in listed]
+    sides = [records.listing_in(reference / side).tensors for side in ("inputs", "expected")]
+    return [[Slot(tensor.name, "", tensor.shape, np.dtype(tensor.dtype)) for tensor in side] for side in sides]
 
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, _: Path) -> tuple[str, list[str]]:
@@ -148,20 +163,17 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, _: Path
     for at, values in enumerate(tensors.samples(reference / "inputs")):
         for place, value in enumerate(values):
             (files / f"in/{at}_{place}.raw").write_bytes(value.tobytes())
-    about = cache.read_json(converted / "about.json")
-    return command(config, about["file"], about["precision"], *plain_slots(reference)), []
+    conversion = records.conversion_in(converted)
+    return command(config, conversion.file, conversion.precision, *reference_slots(reference)), []
 
 
-def collect(config: Config, _: Path, reference: Path, job: Path, runner: Path, folder: Path) -> dict[str, Any]:
-    printed, count = (job / "printed").read_text(errors="replace"), tensors.listing(reference / "inputs")["samples"]
+def collect(config: Config, _: Path, reference: Path, job: Path, runner: Path, folder: Path) -> Execution:
+    printed, count = printed_in(job), records.listing_in(reference / "inputs").samples
     check_runtime("command", printed, config, count)
-    outs = plain_slots(reference)[1]
+    outs = reference_slots(reference)[1]
     for at in range(count):
         tensors.save_sample(folder, at, read_outputs(output_files(job / "out", at, outs), outs))
-    return {
-        "times_ms": times_ms(printed),
-        "engine": f"{config.engine} ({runner.name if runner.is_file() else 'RUNNER_COMMAND'})",
-    }
+    return Execution(f"{config.engine} ({runner_name(runner)})", times_ms(printed))
 
 
 def write_text(file: Path, values: Array, through_float: bool = False) -> None:
@@ -176,7 +188,7 @@ def write_text(file: Path, values: Array, through_float: bool = False) -> None:
 def collect_text(source: Path, reference: Path, folder: Path) -> None:
     """SAMPLE_OUTPUT.txt has no shape, and takes the reference's if it has that many values."""
     expected = list(tensors.open_folder(reference / "expected").values()) if (reference / "expected").is_dir() else []
-    for at in range(tensors.listing(reference / "inputs")["samples"]):
+    for at in range(records.listing_in(reference / "inputs").samples):
         arrays = []
         for place, dtype in enumerate(tensors.output_dtypes(reference)):
             values = np.array(require(source / f"{at}_{place}.txt").read_bytes().split(), np.float32)

@@ -8,32 +8,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity import Error
+from parity.core.errors import Error
 from parity.core.keys import Config
+from parity.core.records import Device
 
 ANDROID_API = 26
-# ELF machine, `uname -m` prefixes, the NDK's target and GNU's.
-ABIS = {
-    "arm64-v8a": (183, ("aarch64", "arm64"), "aarch64-linux-android", "aarch64-linux-gnu"),
-    "armeabi-v7a": (40, ("armv",), "armv7a-linux-androideabi", "arm-linux-gnueabihf"),
-    "x86_64": (62, ("x86_64",), "x86_64-linux-android", "x86_64-linux-gnu"),
-    "x86": (3, ("i686", "i386"), "i686-linux-android", "i686-linux-gnu"),
-}
 
 
 @dataclass(frozen=True)
-class Device:
-    serial: str
-    model: str
-    abi: str
-    android: bool  # else a Linux board that runs adbd
+class Abi:
+    elf_machine: int
+    machines: tuple[str, ...]  # how `uname -m` starts
+    android_target: str
+    gnu_target: str
+
+
+ABIS = {
+    "arm64-v8a": Abi(183, ("aarch64", "arm64"), "aarch64-linux-android", "aarch64-linux-gnu"),
+    "armeabi-v7a": Abi(40, ("armv",), "armv7a-linux-androideabi", "arm-linux-gnueabihf"),
+    "x86_64": Abi(62, ("x86_64",), "x86_64-linux-android", "x86_64-linux-gnu"),
+    "x86": Abi(3, ("i686", "i386"), "i686-linux-android", "i686-linux-gnu"),
+}
 
 
 def device(answer: Path, config: Config) -> Device:
-    """From what adb.sh asked it."""
+    """From what transport.sh asked it."""
     said = dict(re.findall(r"(?m)^([\w.]+)=(.*)$", answer.read_text(errors="replace")))
     offered = [abi for abi in said.get("cpu.abilist", "").split(",") if abi in ABIS]
-    offered = offered or [abi for abi, about in ABIS.items() if said.get("machine", "").startswith(about[1])]
+    offered = offered or [abi for abi, about in ABIS.items() if said.get("machine", "").startswith(about.machines)]
     abi = config.android_abi or next(iter(offered), "")
     if abi not in offered:
         raise Error(
@@ -45,7 +47,7 @@ def device(answer: Path, config: Config) -> Device:
 def abi_of(head: bytes) -> str | None:
     """Of an ELF file, from its first bytes. None for another kind of file or processor."""
     machine = int.from_bytes(head[18:20], "little") if head.startswith(b"\x7fELF") else None
-    return next((abi for abi, about in ABIS.items() if about[0] == machine), None)
+    return next((abi for abi, about in ABIS.items() if about.elf_machine == machine), None)
 
 
 def head_of(file: Path) -> bytes:
@@ -66,24 +68,26 @@ def check_program(file: Path, target: Device, remedy: str) -> None:
         raise Error(f"{file} is built for {built}, but the device runs {runs}; {remedy}.")
 
 
+def ndk_tool(name: str, abi: str, config: Config) -> list[str]:
+    ndk = config.android_ndk_home
+    folders = sorted(ndk.glob("toolchains/llvm/prebuilt/*/bin")) if ndk else []
+    if not folders:
+        raise Error("Compiling for Android takes the NDK; set ANDROID_NDK_HOME, or set RUNNER to benchmark_model.")
+    if name == "ar":
+        return [str(folders[0] / "llvm-ar")]
+    compiler = folders[0] / {"gcc": "clang", "g++": "clang++"}[name]
+    return [str(compiler), f"--target={ABIS[abi].android_target}{ANDROID_API}"]
+
+
 def tool(name: str, target: Device | None, config: Config) -> list[str]:
     """The command for `gcc`, `g++` or `ar` that serves this device, or this machine."""
     if target is None:
         command, remedy = [{"gcc": "cc", "g++": "c++"}.get(name, name)], "install a C++ compiler"
     elif target.android:
-        folders = (
-            sorted(config.android_ndk_home.glob("toolchains/llvm/prebuilt/*/bin")) if config.android_ndk_home else []
-        )
-        if not folders:
-            raise Error("Compiling for Android takes the NDK; set ANDROID_NDK_HOME, or set RUNNER to benchmark_model.")
-        command = [str(folders[0] / {"gcc": "clang", "g++": "clang++", "ar": "llvm-ar"}[name])]
-        command += [f"--target={ABIS[target.abi][2]}{ANDROID_API}"] * (name != "ar")
-        remedy = "correct ANDROID_NDK_HOME"
+        command, remedy = ndk_tool(name, target.abi, config), "correct ANDROID_NDK_HOME"
     else:
-        command, remedy = (
-            [(config.cross_compile or ABIS[target.abi][3] + "-") + name],
-            "install it, or set CROSS_COMPILE",
-        )
+        prefix = config.cross_compile or f"{ABIS[target.abi].gnu_target}-"
+        command, remedy = [prefix + name], "install it, or set CROSS_COMPILE"
     if not shutil.which(command[0]):
         raise Error(f"{command[0]} was not found; {remedy}.")
     return command

@@ -1,14 +1,65 @@
-"""One script per engine; docs/engines.md says what it has to define."""
+"""One file per engine. `Engine` says what it has to define, and docs/engines.md explains each name."""
 
 from __future__ import annotations
 
 import ast
 import functools
+import importlib
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from parity import HOME, Error
+from parity.core.errors import Error
+from parity.core.keys import Config
+from parity.core.paths import VENV
+from parity.core.records import Conversion, Execution
+
+if TYPE_CHECKING:
+    from parity.core.tensors import Array, Inner, Spec
+
+
+class Engine(Protocol):
+    """Where a function returns a record, a dict of the same fields will do.
+
+    It may also define `check(config)`, which raises an Error for settings that cannot work, and `fingerprint(config)`,
+    which gives the files outside Python's packages that decide its conversion.
+    """
+
+    SUPPORTS: Mapping[str, tuple[str, ...]]
+    FILE: str
+
+    def convert(self, config: Config, folder: Path) -> Conversion: ...
+
+    def adopt(self, config: Config, folder: Path) -> Conversion: ...
+
+    def describe(self, config: Config) -> tuple[list[Spec], list[str]]: ...
+
+    def run(self, config: Config, converted: Path, reference: Path, folder: Path) -> Execution: ...
+
+
+class ShowsTensors(Protocol):
+    """An engine with SHOWS = "tensors"."""
+
+    def inner(
+        self, config: Config, converted: Path, reference: Path, values: list[Array]
+    ) -> tuple[list[Inner], list[Any]]: ...
+
+
+class RunsOnDevices(Protocol):
+    """An engine that supports a runtime other than local."""
+
+    def stage(
+        self, config: Config, converted: Path, reference: Path, files: Path, runner: Path
+    ) -> tuple[str, list[str]]: ...
+
+    def collect(
+        self, config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path
+    ) -> Execution: ...
+
+
+def load(name: str) -> Engine:
+    return cast(Engine, importlib.import_module(f"parity.engines.{name}"))
 
 
 @functools.cache
@@ -33,19 +84,37 @@ def declared(engine: str, constant: str) -> Any:
         raise Error(f"{constant} in engines/{engine}.py is computed; write its value out as a literal.") from None
 
 
+def hook(name: str, config: Config) -> Any:
+    """Calls an optional function of the config's engine. An engine without it is not even imported."""
+    return getattr(load(config.engine), name)(config) if name in top_level(config.engine) else None
+
+
+def supports(engine: str, runtime: str, precision: str) -> bool:
+    return precision in declared(engine, "SUPPORTS").get(runtime, ())
+
+
+def supplied_files(config: Config) -> dict[str, Path]:
+    """Every file of CONVERTED_MODEL, by its name in a conversion's folder."""
+    model, companion = Path(str(config.converted_model)), declared(config.engine, "COMPANION")
+    files = {declared(config.engine, "FILE"): model}
+    if companion and model.with_suffix(companion).is_file():
+        files[f"model{companion}"] = model.with_suffix(companion)
+    return files
+
+
 def own_environment(engine: str) -> Path:
-    return HOME / ".venv" / engine
+    return VENV / engine
 
 
-def python(config: Any) -> str:
-    """The interpreter for an engine's script. With a CONVERTER_PYTHON, ENGINE_PYTHON serves the converter alone."""
+def python(config: Config) -> str:
+    """The interpreter for an engine's file. With a CONVERTER_PYTHON, ENGINE_PYTHON serves the converter alone."""
     if config.engine_python and not declared(config.engine, "CONVERTER_PYTHON"):
-        return str(config.engine_python)
-    if version := declared(config.engine, "OWN_PYTHON"):
-        if not (own := own_environment(config.engine) / "bin/python").exists():
-            needs = f"Python {version} with {' '.join(declared(config.engine, 'PACKAGES'))}"
-            raise Error(
-                f"ENGINE={config.engine} needs {needs}; set ENGINE_PYTHON, or run `make setup` without PYTHON=."
-            )
-        return str(own)
-    return sys.executable
+        return config.engine_python
+    version = declared(config.engine, "OWN_PYTHON")
+    if not version:
+        return sys.executable
+    own = own_environment(config.engine) / "bin/python"
+    if not own.exists():
+        needs = f"Python {version} with {' '.join(declared(config.engine, 'PACKAGES'))}"
+        raise Error(f"ENGINE={config.engine} needs {needs}; set ENGINE_PYTHON, or run `make setup` without PYTHON=.")
+    return str(own)

@@ -6,17 +6,23 @@ import json
 import re
 import shlex
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from parity import Error
-from parity.core import cache, process, tensors
+from parity.core import disk, process, records, tensors
+from parity.core.errors import Error, last_line
 from parity.core.keys import Config
-from parity.core.tensors import Spec
-from parity.data import samples as inputs
-from parity.device import runner_commands as raw_runners
+from parity.core.records import Conversion, Execution
+from parity.core.tensors import Array, Spec
+from parity.data import samples
+from parity.device import runner_commands
+from parity.device.runner_commands import Slot
+
+if TYPE_CHECKING:
+    from parity.sources.graph import Graph
 
 SUPPORTS = {"local": ("fp32", "fp16"), "cpu": ("fp32", "fp16"), "gpu": ("fp32", "fp16"), "dsp": ("int8",)}
 STOCK_RUNNER = "mace_run"
@@ -35,40 +41,45 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def ranges(source: Any, frozen: Any, config: Config) -> dict[str, tuple[float, float]]:
-    """Of every activation in TensorFlow, for quantising."""
-    import tensorflow as tf
+def check(config: Config) -> None:
+    if not config.converted_model and not (config.engine_python and config.mace_home):
+        raise Error(f"ENGINE=mace needs MACE_HOME, a built checkout, and ENGINE_PYTHON, {CONVERTER_PYTHON}; set both.")
 
+
+def fingerprint(config: Config) -> list[Path]:
+    return sorted(config.mace_home.glob("tools/python/**/*.py")) if config.mace_home else []
+
+
+def ranges(frozen: Graph, calibration: Iterable[list[Array]]) -> dict[str, tuple[float, float]]:
+    """Of every activation in TensorFlow, for quantising. Each includes zero."""
     from parity.sources import graph
 
-    loaded = graph.imported(frozen.definition)
-    every = [t for op in loaded.get_operations() if op.type != "Const" for t in op.outputs[:1] if t.dtype.is_floating]
-    found = {tensor.op.name: (0.0, 0.0) for tensor in every}
-    with tf.compat.v1.Session(graph=loaded) as session:
-        for values in inputs.calibration(source.inputs, config):
-            results = session.run(every, dict(zip(map(graph.full, frozen.feeds), values, strict=True)))
-            for (name, (low, high)), result in zip(list(found.items()), results, strict=True):
-                found[name] = min(low, float(result.min())), max(high, float(result.max()))
+    found: dict[str, tuple[float, float]] = {}
+    for activations in graph.activations(frozen, calibration):
+        for name, values in activations.items():
+            if values.dtype.kind == "f":
+                low, high = found.get(name, (0.0, 0.0))
+                found[name] = min(low, float(values.min())), max(high, float(values.max()))
     return found
 
 
-def description(ends: dict[str, Any], config: Config, scratch: Path) -> dict[str, Any]:
+def description(ins: list[Spec], outs: list[Spec], config: Config, scratch: Path) -> dict[str, Any]:
+    """The model's entry in MACE's deployment file."""
     tensors_part: dict[str, list[str]] = {}
-    for side in "input", "output":
-        listed = ends[f"{side}s"]
-        for one in listed:
-            if one["dtype"] not in ("float32", "int32", "int64") or one["shape"] is None or None in one["shape"]:
-                raise Error(f"MACE takes float32 and int32 of fixed shape, which {one['name']} is not; cut it off.")
+    for spec in ins + outs:
+        if spec.dtype.name not in ("float32", "int32", "int64") or spec.shape is None or None in spec.shape:
+            raise Error(f"MACE takes float32 and int32 of fixed shape, which {spec.name} is not; cut it off.")
+    for side, specs in ("input", ins), ("output", outs):
         tensors_part |= {
-            f"{side}_tensors": [one["name"] for one in listed],
-            f"{side}_shapes": [",".join(map(str, one["shape"] or [1])) for one in listed],
-            f"{side}_data_types": [one["dtype"].replace("64", "32") for one in listed],
-            f"{side}_data_formats": ["NHWC" if len(one["shape"]) == 4 else "NONE" for one in listed],
+            f"{side}_tensors": [spec.name for spec in specs],
+            f"{side}_shapes": [",".join(map(str, spec.shape or [1])) for spec in specs],
+            f"{side}_data_types": [spec.dtype.name.replace("64", "32") for spec in specs],
+            f"{side}_data_formats": ["NHWC" if len(spec.shape) == 4 else "NONE" for spec in specs],
         }
     return {
         "platform": "tensorflow",
         "model_file_path": "graph.pb",
-        "model_sha256_checksum": cache.sha256(scratch / "graph.pb"),
+        "model_sha256_checksum": disk.sha256(scratch / "graph.pb"),
         "runtime": config.runtime.replace("local", "cpu"),
         "data_type": "fp16_fp32" if config.wanted_precision == "fp16" else "fp32_fp32",  # Left out, it means fp16.
         "limit_opencl_kernel_time": config.limit_opencl_kernel_time,
@@ -77,22 +88,22 @@ def description(ends: dict[str, Any], config: Config, scratch: Path) -> dict[str
     }
 
 
-def convert(config: Config, folder: Path) -> dict[str, Any]:
-    from parity.sources import simplify as plain
+def convert(config: Config, folder: Path) -> Conversion:
+    from parity.sources import simplify
 
     tools = Path(str(config.mace_home), "tools/python")
     if not (tools / "py_proto/mace_pb2.py").exists():
         raise Error(f"{tools} lacks py_proto/mace_pb2.py; set MACE_HOME to a checkout in which MACE has been built.")
-    source, frozen = plain.load(config)
-    frozen = plain.in_order(plain.tapped(frozen))
-    ends = plain.ends(frozen)
-    plain.refuse_explicit_padding(frozen, "MACE")
+    source, frozen = simplify.load(config)
+    frozen = simplify.in_order(simplify.with_output_nodes(frozen))
+    ins, outs = simplify.end_specs(frozen)
+    simplify.refuse_explicit_padding(frozen, "MACE")
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
         (scratch / "graph.pb").write_bytes(frozen.definition.SerializeToString())
-        model = description(ends, config, scratch)
+        model = description(ins, outs, config, scratch)
         if config.wanted_precision == "int8":
-            found = ranges(source, frozen, config)
+            found = ranges(frozen, samples.calibration(source.inputs, config))
             lines = (f"{node}{port}@@{low},{high}\n" for node, (low, high) in found.items() for port in ("", ":0"))
             (scratch / "ranges").write_text("".join(lines))
             model |= {"quantize": 1, "quantize_range_file": "ranges"}
@@ -102,47 +113,47 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
         status, said = process.tell([*command, "--config", str(folder / "mace.yml"), "--output", "out"], scratch)
         if status or not (scratch / "out/model/model/model.data").exists():
             lacking = re.search(r"op type (\w+) yet|Op type not registered '(\w+)'|not in Op<name=(\w+)", said)
-            why = f"it cannot take {next(filter(None, lacking.groups()))}" if lacking else process.last_line(said)
+            why = f"it cannot take {next(filter(None, lacking.groups()))}" if lacking else last_line(said)
             raise Error(f"MACE cannot convert this model: {why}; replace that part, and check ENGINE_PYTHON.")
         for file in FILE, "model.data":
             (scratch / "out/model/model" / file).rename(folder / file)
-    return {"precision": config.wanted_precision, "notes": [], "inputs": frozen.feeds, "outputs": frozen.fetches}
+    return Conversion(config.wanted_precision, inputs=frozen.feeds, outputs=frozen.fetches)
 
 
-def adopt(config: Config, folder: Path) -> dict[str, Any]:
+def adopt(config: Config, folder: Path) -> Conversion:
     if not (folder / "model.data").exists():
         raise Error(f"MACE's weights belong beside {config.converted_model}, ending in .data; put them there.")
-    return {"precision": config.wanted_precision, "notes": []}
+    return Conversion(config.wanted_precision)
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
     raise Error("mace_run has to be told its tensors' names and shapes; set TF_MODEL_FILE_PATH too.")
 
 
-def slots(config: Config, converted: Path, reference: Path) -> list[list[raw_runners.Slot]]:
+def named_slots(slots: list[Slot], names: list[str], key: str) -> list[Slot]:
+    if len(names) != len(slots):
+        raise Error(f"{key} has {len(names)} names, not {len(slots)}; give one each.")
+    found = []
+    for name, slot in zip(names, slots, strict=True):
+        file_name = re.sub(r"[^A-Za-z0-9]", "_", name)
+        found.append(Slot(name, file_name, slot.shape, np.dtype("float32" if slot.dtype.kind == "f" else "int32")))
+    if len({slot.key for slot in found}) < len(found):
+        raise Error(f"mace_run would give two of {', '.join(names)} one file name; rename one.")
+    return found
+
+
+def slots(config: Config, converted: Path, reference: Path) -> tuple[list[Slot], list[Slot]]:
     """mace_run trusts the shapes that it is told and pads its files to them, so it is told TensorFlow's."""
-    about, aliases = cache.read_json(converted / "about.json"), tensors.listing(reference / "inputs")["aliases"]
-    sides = []
-    for side, told, plain in zip(
-        ("inputs", "outputs"),
-        (config.converted_inputs, config.converted_outputs),
-        raw_runners.plain_slots(reference),
-        strict=True,
-    ):
-        names = about.get(side) or told or [(aliases.get(slot.name) or [slot.name])[0] for slot in plain]
-        if len(names) != len(plain):
-            raise Error(f"CONVERTED_{side.upper()} has {len(names)} names, not {len(plain)}; give one each.")
-        kinds = (np.dtype("float32" if slot.dtype.kind == "f" else "int32") for slot in plain)
-        keys = (re.sub(r"[^A-Za-z0-9]", "_", name) for name in names)
-        sides.append(
-            [
-                raw_runners.Slot(*entry[:2], entry[2].shape, entry[3])
-                for entry in zip(names, keys, plain, kinds, strict=True)
-            ]
-        )
-        if len({slot.key for slot in sides[-1]}) < len(names):
-            raise Error(f"mace_run would give two of {', '.join(names)} one file name; rename one.")
-    return sides
+    conversion, aliases = records.conversion_in(converted), records.listing_in(reference / "inputs").aliases
+    ins, outs = runner_commands.reference_slots(reference)
+
+    def nodes(slots: list[Slot]) -> list[str]:
+        return [(aliases.get(slot.name) or [slot.name])[0] for slot in slots]
+
+    return (
+        named_slots(ins, conversion.inputs or config.converted_inputs or nodes(ins), "CONVERTED_INPUTS"),
+        named_slots(outs, conversion.outputs or config.converted_outputs or nodes(outs), "CONVERTED_OUTPUTS"),
+    )
 
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
@@ -152,8 +163,10 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, runner:
     for at, values in enumerate(tensors.samples(reference / "inputs")):
         for slot, value in zip(ins, values, strict=True):
             data = tensors.cast(value, slot.dtype, slot.name).tobytes()
-            for name in [f"in/{slot.key}.{at}", *[f"first/{slot.key}.0", f"input_{slot.key}"] * (at == 0)]:
-                (files / name).write_bytes(data)  # It reads --input_file even when it has --input_dir.
+            (files / f"in/{slot.key}.{at}").write_bytes(data)
+            if at == 0:
+                (files / f"first/{slot.key}.0").write_bytes(data)
+                (files / f"input_{slot.key}").write_bytes(data)  # It reads --input_file even when it has --input_dir.
     words = ["--model_name=model", f"--model_file={FILE}", "--model_data_file=model.data", "--input_file=input"]
     words += ["--output_dir=out", f"--num_threads={config.threads}", "--cpu_affinity_policy=0"]
     # It finds samples by the first input's name, which must not be the start of another's.
@@ -180,8 +193,9 @@ exit "$(cat status)"
     return script, []
 
 
-def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> dict[str, Any]:
-    printed, (_, outs) = (job / "printed").read_text(errors="replace"), slots(config, converted, reference)
+def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> Execution:
+    printed = runner_commands.printed_in(job)
+    _, outs = slots(config, converted, reference)
     asked = config.runtime.replace("local", "cpu").upper()
     fallen = re.findall(r"Op \S+\((\w+)\) fall back to CPU", printed)
     if f"runtimes: [{asked}]" not in printed or fallen:
@@ -190,18 +204,18 @@ def collect(config: Config, converted: Path, reference: Path, job: Path, runner:
         )
         raise Error(f"mace_run {which}; check its build and the model's ops, or change RUNTIME.")
     wanted = tensors.output_dtypes(reference)
-    for at in range(tensors.listing(reference / "inputs")["samples"]):
-        arrays = raw_runners.read_outputs([job / f"out/{slot.key}.{at}" for slot in outs], outs)
+    for at in range(records.listing_in(reference / "inputs").samples):
+        arrays = runner_commands.read_outputs([job / f"out/{slot.key}.{at}" for slot in outs], outs)
         tensors.save_sample(folder, at, list(map(tensors.as_wanted, arrays, wanted)))
     version = re.search(r"mace version: (\S+)", printed)
-    return {"times_ms": [], "engine": f"mace {version[1] if version else runner.name}"}
+    return Execution(f"mace {version[1] if version else runner.name}")
 
 
-def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
-    given = [config.runner] * (config.runtime == "local") + [
-        Path(str(config.mace_home), place) for place in HOST_BUILDS
-    ]
-    runner = next((file for file in given if file and file.is_file()), None)
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
+    places = [Path(str(config.mace_home), place) for place in HOST_BUILDS]
+    if config.runner and config.runtime == "local":  # Otherwise RUNNER is built for the device.
+        places.insert(0, config.runner)
+    runner = next((file for file in places if file.is_file()), None)
     if runner is None or config.runtime in ("gpu", "dsp"):
         raise Error(f"There is no mace_run for this model here; set RUNNER, or build MACE_HOME/{HOST_BUILDS[0]}.")
     folder.parent.mkdir(exist_ok=True)
@@ -209,9 +223,9 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[
         job = Path(name)
         for link, file in {"runner": runner, FILE: converted / FILE, "model.data": converted / "model.data"}.items():
             (job / link).symlink_to(file.resolve())
-        script = "TUNING=0 SAMPLES={samples}; mkdir out cache\n".format(**tensors.listing(reference / "inputs"))
+        script = f"TUNING=0 SAMPLES={records.listing_in(reference / 'inputs').samples}; mkdir out cache\n"
         status, said = process.tell(["sh", "-c", script + stage(config, converted, reference, job, runner)[0]], job)
         if status:
-            raise Error(f"mace_run {process.ending(status)}: {process.last_line(said)}; check the model and its names.")
+            raise Error(f"mace_run {process.ending(status)}: {last_line(said)}; check the model and its names.")
         (job / "printed").write_text(said, errors="replace")
-        return collect(config, converted, reference, job, runner, folder) | {"notes": []}
+        return collect(config, converted, reference, job, runner, folder)

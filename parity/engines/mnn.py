@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from parity import Error
-from parity.core import cache, process, tensors
+from parity.core import process, records, tensors
+from parity.core.errors import Error, last_line
 from parity.core.keys import Config
+from parity.core.records import Conversion, Execution
 from parity.core.tensors import Array, Inner, Spec
-from parity.device import runner_commands as raw_runners
-from parity.engines import _binding as binding
+from parity.data.mnn_variables import dtype_of, layout_of, load_module, to_array, to_variable
+from parity.device import runner_commands
+from parity.engines import _binding
 
 PACKAGES = ["MNN==3.6.1"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8"), "cpu": ("fp32", "fp16", "int8"), "gpu": ("fp32", "fp16", "int8")}
@@ -30,12 +31,12 @@ MODES = {"normal": 0, "high": 1, "low": 2, "bf16": 3}
 NO_BACKEND = "Can't Find type="
 
 
-def convert(config: Config, folder: Path) -> dict[str, Any]:
+def convert(config: Config, folder: Path) -> Conversion:
     import _tools
 
-    from parity.sources import simplify as plain
+    from parity.sources import simplify
 
-    frozen = plain.tapped(plain.load(config)[1])
+    frozen = simplify.with_output_nodes(simplify.load(config)[1])
     (folder / "graph.pb").write_bytes(frozen.definition.SerializeToString())
     words = ["mnnconvert", "-f", "TF", "--modelFile", str(folder / "graph.pb"), "--MNNModel", str(folder / FILE)]
     with process.overheard() as said:
@@ -43,74 +44,18 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
     (folder / "graph.pb").unlink()
     if "Converted Success" not in said[0] or not (folder / FILE).exists():  # It returns True whatever happened.
         lacking = ", ".join(sorted(set(re.findall(r"(?i)Tensorflow::(\w+)", said[0]))))
-        why = f"it has no op for {lacking}" if lacking else process.last_line(said[0])
+        why = f"it has no op for {lacking}" if lacking else last_line(said[0])
         raise Error(f"MNN cannot convert this model: {why}; replace that part, or cut it off.")
-    return {"precision": config.wanted_precision, "notes": [], "inputs": frozen.feeds, "outputs": frozen.fetches}
+    return Conversion(config.wanted_precision, inputs=frozen.feeds, outputs=frozen.fetches)
 
 
-def opened(file: Path, ins: list[str], outs: list[str], **options: Any) -> Any:
-    import MNN
-
-    try:
-        return MNN.nn.load_module_from_file(str(file), ins, outs, **options)
-    except Exception:  # It raises the base class.
-        raise Error(
-            f"MNN cannot load the converted model{' for ' * bool(outs)}{', '.join(outs)}; convert it again."
-        ) from None
-
-
-def adopt(config: Config, folder: Path) -> dict[str, Any]:
-    opened(folder / FILE, [], [])
-    return {"precision": config.wanted_precision, "notes": []}
-
-
-def to_array(variable: Any, layout: Any) -> Array:
-    import MNN
-
-    if variable.data_format == MNN.expr.NC4HW4:  # Convolutions give this, with an NCHW shape.
-        variable = MNN.expr.convert(variable, layout)
-    return np.array(variable.read()).reshape(variable.shape)  # A copy: read() does not own its memory.
-
-
-def to_variable(values: Array, name: str, like: Any, layout: Any) -> Any:
-    """MNN reads the bytes as whatever the model's input is, so they have to be that."""
-    import MNN
-
-    values = np.ascontiguousarray(tensors.cast(values, dtype_of(like), name)).reshape(values.shape)
-    order = layout if like.data_format == MNN.expr.NC4HW4 else like.data_format
-    variable = MNN.expr.const(values.reshape(-1), list(values.shape), order, like.dtype)
-    variable.name = name
-    return variable
-
-
-def dtype_of(variable: Any) -> np.dtype[Any]:
-    kind = str(variable.dtype).rpartition(".")[2]
-    return np.dtype({"float": "float32", "int": "int32"}.get(kind, kind))
-
-
-def layout_of(info: dict[str, Any], config: Config) -> Any:
-    """What the model's NC4HW4 tensors stand for. Its inputs show that, or else its coming from TensorFlow."""
-    import MNN
-
-    orders = [one.data_format for one in info["inputs"]]
-    last = MNN.expr.NHWC in orders or (config.tf_model_file_path and MNN.expr.NCHW not in orders)
-    return MNN.expr.NHWC if last else MNN.expr.NCHW
-
-
-def variables(file: Path, config: Config) -> dict[str, Array]:
-    """A file of MNN variables, such as input.mnn, in the model's layout."""
-    import MNN
-
-    model = config.converted_model if config.engine == "mnn" else None
-    layout = layout_of(opened(model, [], []).get_info(), config) if model else MNN.expr.NHWC
-    found = MNN.expr.load_as_list(str(file))
-    if not found or any(variable.op_type not in ("Const", "TrainableParam") for variable in found):
-        raise Error(f"{file} is not a file of MNN variables; give one that Variable::save wrote.")
-    return {variable.name: to_array(variable, layout) for variable in found}
+def adopt(config: Config, folder: Path) -> Conversion:
+    load_module(folder / FILE, [], [])
+    return Conversion(config.wanted_precision)
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
-    info = opened(Path(str(config.converted_model)), [], []).get_info()
+    info = load_module(Path(str(config.converted_model)), [], []).get_info()
     shapes = (tuple(size if size > 0 else None for size in one.shape) or None for one in info["inputs"])
     listed = zip(info["inputNames"], shapes, info["inputs"], strict=True)
     return [Spec(name, shape, dtype_of(one)) for name, shape, one in listed], info["outputNames"]
@@ -119,8 +64,8 @@ def describe(config: Config) -> tuple[list[Spec], list[str]]:
 def bound(config: Config, converted: Path, reference: Path) -> tuple[list[str], list[str]]:
     import MNN
 
-    info, inner = opened(converted / FILE, [], []).get_info(), MNN.expr.load_as_dict(str(converted / FILE))
-    ins, outs = binding.names(config, converted, reference, info["inputNames"], info["outputNames"], list(inner))
+    info, inner = load_module(converted / FILE, [], []).get_info(), MNN.expr.load_as_dict(str(converted / FILE))
+    ins, outs = _binding.names(config, converted, reference, info["inputNames"], info["outputNames"], list(inner))
     if lost := [name for name in ins + outs if name not in inner]:
         raise Error(f"MNN's converter dropped {', '.join(lost)}; choose a neighbouring node.")
     return ins, outs
@@ -128,7 +73,7 @@ def bound(config: Config, converted: Path, reference: Path) -> tuple[list[str], 
 
 def choices(config: Config, converted: Path, on_host: bool) -> tuple[int, int]:
     """The back end and the precision mode, as MNN numbers them."""
-    precision = cache.read_json(converted / "about.json")["precision"]
+    precision = records.conversion_in(converted).precision
     backend = config.backend or ("opencl" if config.runtime == "gpu" else "cpu")
     if config.runtime != "local" and (backend == "cpu") != (config.runtime == "cpu"):
         raise Error(f"BACKEND={backend} is not the device's {config.runtime}; change it or RUNTIME.")
@@ -136,39 +81,77 @@ def choices(config: Config, converted: Path, on_host: bool) -> tuple[int, int]:
     return BACKENDS["cpu" if on_host and config.runtime != "local" else backend], MODES[mode]
 
 
-def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Net:
+    """A loaded model, and the tensors that it was asked for."""
+
+    module: Any
+    ins: list[str]
+    outs: list[str]
+    layout: Any
+    declared: list[Any]  # its inputs' variables
+
+    def variables(self, values: list[Array]) -> list[Any]:
+        return [
+            to_variable(value, name, like, self.layout)
+            for value, name, like in zip(values, self.ins, self.declared, strict=True)
+        ]
+
+    def forward(self, fed: list[Any]) -> dict[str, Any]:
+        """An output may share an input's memory, so the caller keeps `fed` until it has read them."""
+        results = self.module.forward(fed)
+        if len(results) != len(self.outs):  # An empty list is its only sign of failure.
+            raise Error("MNN cannot run the converted model on these inputs; its log names the op. Check INPUT_SHAPE.")
+        return dict(zip(self.outs, results, strict=True))
+
+    def arrays(self, values: list[Array]) -> dict[str, Array]:
+        fed = self.variables(values)
+        return {name: to_array(result, self.layout) for name, result in self.forward(fed).items()}
+
+
+def load_net(config: Config, converted: Path, ins: list[str], outs: list[str]) -> Net:
     import MNN
 
-    (ins, outs), (backend, mode) = bound(config, converted, reference), choices(config, converted, True)
+    backend, mode = choices(config, converted, on_host=True)
+    outs = list(dict.fromkeys(outs))
     with process.overheard() as said:
         manager = MNN.nn.create_runtime_manager(({"backend": backend, "precision": mode, "numThread": config.threads},))
-        net = opened(converted / FILE, ins, list(dict.fromkeys(outs)), runtime_manager=manager)
+        module = load_module(converted / FILE, ins, outs, runtime_manager=manager)
     if NO_BACKEND in said[0]:
         raise Error(f"This MNN has no {config.backend} back end here, and would use the CPU; leave out BACKEND.")
-    layout = layout_of(info := net.get_info(), config)
+    info = module.get_info()
+    return Net(module, ins, outs, layout_of(info, config), info["inputs"])
 
-    def forward(values: list[Array]) -> list[Any]:
-        fed = [to_variable(*one, layout) for one in zip(values, ins, info["inputs"], strict=True)]
-        results = net.forward(fed)
-        if len(results) != len(set(outs)):  # An empty list is its only sign of failure.
-            raise Error("MNN cannot run the converted model on these inputs; its log names the op. Check INPUT_SHAPE.")
-        return [fed, dict(zip(dict.fromkeys(outs), results, strict=True))]
+
+def save_first_sample(net: Net, outs: list[str], reference: Path, folder: Path) -> None:
+    """As input.mnn and output.mnn, for MNN's own testModel_expr.out."""
+    import MNN
+
+    fed = net.variables(tensors.load_sample(reference / "inputs", 0))
+    results, wanted = net.forward(fed), []
+    for name, expected in zip(outs, tensors.load_sample(reference / "expected", 0), strict=True):
+        variable = MNN.expr.convert(to_variable(expected, name, results[name], net.layout), results[name].data_format)
+        variable.fix_as_const()
+        variable.name = name
+        wanted.append(variable)
+    MNN.expr.save(fed, str(folder / "input.mnn"))
+    MNN.expr.save(wanted, str(folder / "output.mnn"))
+
+
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
+    import MNN
+
+    ins, outs = bound(config, converted, reference)
+    net = load_net(config, converted, ins, outs)
 
     def compute(values: list[Array]) -> list[Array]:
-        _, results = forward(values)
-        return [to_array(results[name], layout) for name in outs]
+        results = net.arrays(values)
+        return [results[name] for name in outs]
 
     times = tensors.run_samples(reference, folder, compute, convert=True)
-    if (reference / "expected").is_dir():  # The first sample, for MNN's own testModel_expr.out.
-        fed, results = forward(next(tensors.samples(reference / "inputs")))
-        first = zip(next(tensors.samples(reference / "expected")), outs, strict=True)
-        wanted = [MNN.expr.convert(to_variable(e, n, results[n], layout), results[n].data_format) for e, n in first]
-        for variable, name in zip(wanted, outs, strict=True):
-            variable.fix_as_const()
-            variable.name = name
-        MNN.expr.save(fed, str(folder / "input.mnn"))
-        MNN.expr.save(wanted, str(folder / "output.mnn"))
-    return {"times_ms": times, "notes": [], "engine": f"MNN {MNN.version()}"}
+    if (reference / "expected").is_dir():
+        save_first_sample(net, outs, reference, folder)
+    return Execution(f"MNN {MNN.version()}", times)
 
 
 def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
@@ -178,24 +161,18 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
     ins, outs = bound(config, converted, reference)
     every = MNN.expr.load_as_dict(str(converted / FILE))
     names = [name for name, one in every.items() if one.op_type not in ("Const", "Input", "TrainableParam")]
-    backend, mode = choices(config, converted, True)
-    manager = MNN.nn.create_runtime_manager(({"backend": backend, "precision": mode, "numThread": config.threads},))
-    net = opened(converted / FILE, ins, names, runtime_manager=manager)
-    layout = layout_of(info := net.get_info(), config)
-    results = net.forward([to_variable(*one, layout) for one in zip(values, ins, info["inputs"], strict=True)])
-    if len(results) != len(names):
-        raise Error("MNN cannot show this model's tensors.")
-    shown = {name: to_array(result, layout) for name, result in zip(names, results, strict=True)}
+    shown = load_net(config, converted, ins, names).arrays(values)
     return [Inner(*entry) for entry in shown.items()], [(shown[name],) for name in outs]
 
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
-    (ins, outs), (backend, mode) = bound(config, converted, reference), choices(config, converted, False)
+    ins, outs = bound(config, converted, reference)
+    backend, mode = choices(config, converted, on_host=False)
     if unsafe := [name for name in ins if ".." in name.split("/") or not re.fullmatch(r"\w[\w./:-]*", name)]:
         raise Error(f"ModuleBasic.out makes a file name of the input {unsafe[0]}; rename it in the model.")
     for at, values in enumerate(tensors.samples(reference / "inputs")):
         for name, value in zip(ins, values, strict=True):
-            raw_runners.write_text(files / f"in/{at}/{name}.txt", value, through_float=True)
+            runner_commands.write_text(files / f"in/{at}/{name}.txt", value, through_float=True)
         listed = [{"name": name, "shape": value.shape} for name, value in zip(ins, values, strict=True)]
         (files / f"in/{at}/input.json").write_text(json.dumps({"inputs": listed, "outputs": outs}))
     # On a GPU the place of the thread count holds the tuning level: 4 is wide and 1 none. It runs each input twice.
@@ -206,11 +183,11 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, runner:
     command += "".join(
         f"[ ! -f output/1_{k}.txt ] || mv output/1_{k}.txt out/${{i}}_{k}.txt\n" for k in range(len(outs))
     )
-    return raw_runners.each_sample(command), []
+    return runner_commands.each_sample(command), []
 
 
-def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> dict[str, Any]:
-    printed = (job / "printed").read_text(errors="replace")
+def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> Execution:
+    printed = runner_commands.printed_in(job)
     if complaint := re.search(r"TESTERROR.*|Error in forward|Error: can't load module|Invalid json", printed):
         raise Error(f"ModuleBasic.out exited 0 but said `{complaint[0][:200]}`; check that it is MNN 3.x.")
     kernels = job / "out/cache/kernels.bin"
@@ -218,8 +195,5 @@ def collect(config: Config, converted: Path, reference: Path, job: Path, runner:
         raise Error(
             "MNN fell back to the CPU, or compiled no GPU kernel; check its build and BACKEND, or set RUNTIME=cpu."
         )
-    raw_runners.collect_text(job / "out", reference, folder)
-    return {
-        "times_ms": [float(ms) for ms in re.findall(r"Avg= ([\d.]+) ms", printed)],
-        "engine": f"mnn ({runner.name})",
-    }
+    runner_commands.collect_text(job / "out", reference, folder)
+    return Execution(f"mnn ({runner.name})", [float(ms) for ms in re.findall(r"Avg= ([\d.]+) ms", printed)])

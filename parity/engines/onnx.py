@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from parity import Error
 from parity.core import tensors
+from parity.core.errors import Error, gist
 from parity.core.keys import Config
-from parity.core.process import gist
-from parity.core.tensors import Spec
-from parity.data import samples as inputs
-from parity.engines import _binding as binding
+from parity.core.records import Conversion, Execution
+from parity.core.tensors import Array, Spec
+from parity.data import samples
+from parity.engines import _binding
 
 PACKAGES = ["onnxruntime==1.32.0", "tf2onnx==1.17.0", "onnx==1.24.0"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8")}
@@ -40,13 +41,28 @@ def session(file: Path, threads: int = 1) -> Any:
         raise Error(f"ONNX Runtime cannot load the converted model: {why}; {remedy}.") from None
 
 
-def convert(config: Config, folder: Path) -> dict[str, Any]:
+def halve(proto: Any, file: Path) -> None:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    file.write_bytes(convert_float_to_float16(proto, max_finite_val=65504, keep_io_types=True).SerializeToString())
+
+
+def quantise(file: Path, calibration: Iterator[dict[str, Array]]) -> None:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, Array] | None:
+            return next(calibration, None)
+
+    quantization.quantize_static(file, file, Reader(), per_channel=True)
+
+
+def convert(config: Config, folder: Path) -> Conversion:
     import tf2onnx
 
-    from parity.sources import graph
-    from parity.sources import simplify as plain
+    from parity.sources import graph, simplify
 
-    source, frozen = plain.load(config)
+    source, frozen = simplify.load(config)
     feeds, fetches = ([graph.full(name) for name in side] for side in (frozen.feeds, frozen.fetches))
     try:
         proto, _ = tf2onnx.convert.from_graph_def(frozen.definition, None, feeds, list(dict.fromkeys(fetches)), OPSET)
@@ -56,26 +72,19 @@ def convert(config: Config, folder: Path) -> dict[str, Any]:
         ) from problem
     (folder / FILE).write_bytes(proto.SerializeToString())
     session(folder / FILE)  # tf2onnx 1.17 passes an op that it does not know without complaint.
-    notes = []
     if config.wanted_precision == "fp16":
-        from onnxruntime.transformers.float16 import convert_float_to_float16
-
-        halved = convert_float_to_float16(proto, max_finite_val=65504, keep_io_types=True)
-        (folder / FILE).write_bytes(halved.SerializeToString())
+        halve(proto, folder / FILE)
+    notes = []
     if config.wanted_precision == "int8":
-        from onnxruntime import quantization
-
-        plan = inputs.calibration(source.inputs, config)
-        samples = (dict(zip(feeds, values, strict=True)) for values in plan)
-        reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(samples, None)})
-        quantization.quantize_static(folder / FILE, folder / FILE, reader(), per_channel=True)
-        notes = [plan.note] * bool(plan.note)
-    return {"precision": config.wanted_precision, "notes": notes, "inputs": feeds, "outputs": fetches}
+        plan = samples.calibration(source.inputs, config)
+        quantise(folder / FILE, (dict(zip(feeds, values, strict=True)) for values in plan))
+        notes = plan.notes
+    return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches)
 
 
-def adopt(config: Config, folder: Path) -> dict[str, Any]:
+def adopt(config: Config, folder: Path) -> Conversion:
     session(folder / FILE)
-    return {"precision": config.wanted_precision, "notes": []}
+    return Conversion(config.wanted_precision)
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
@@ -87,12 +96,12 @@ def describe(config: Config) -> tuple[list[Spec], list[str]]:
     return specs, [one.name.removesuffix(":0") for one in loaded.get_outputs()]
 
 
-def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[str, Any]:
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
     import onnxruntime
 
     loaded = session(converted / FILE, config.threads)
-    offered = ([one.name for one in side] for side in (loaded.get_inputs(), loaded.get_outputs()))
-    feeds, fetches = binding.names(config, converted, reference, *offered)
+    ins, outs = [one.name for one in loaded.get_inputs()], [one.name for one in loaded.get_outputs()]
+    feeds, fetches = _binding.names(config, converted, reference, ins, outs)
     try:
         times = tensors.run_samples(
             reference, folder, lambda values: loaded.run(fetches, dict(zip(feeds, values, strict=True)))
@@ -101,4 +110,4 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> dict[
         if isinstance(problem, OSError | MemoryError):
             raise
         raise Error(f"ONNX Runtime cannot run the converted model: {gist(problem)}; check its inputs.") from problem
-    return {"times_ms": times, "notes": [], "engine": f"onnxruntime {onnxruntime.__version__}"}
+    return Execution(f"onnxruntime {onnxruntime.__version__}", times)

@@ -1,8 +1,19 @@
-"""Bisects a graph of layers for the first bad one, given a probe that judges the model cut at a layer."""
+"""Finds the first bad layer where the engine shows no tensors, by validating the model cut after a layer."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from parity.core import config
+from parity.core.keys import KEYS
+from parity.core.records import Layer, Location, Report, Structure
+from parity.core.wording import printable
+from parity.core.workdir import Run
+from parity.locate import inspection
+from parity.steps import rerun
 
 
 def first_bad(inputs: dict[str, list[str]], bad: str, probe: Callable[[str], str]) -> list[str]:
@@ -24,6 +35,59 @@ def first_bad(inputs: dict[str, list[str]], bad: str, probe: Callable[[str], str
         said[name] = probe(name)
         if said[name] == "fail":
             passed = {other for other in said if said[other] == "pass"}
-            bad, suspects = name, lineage[name] & suspects if name in suspects else lineage[name] - passed
+            suspects = lineage[name] & suspects if name in suspects else lineage[name] - passed
+            bad = name
         elif said[name] == "pass":
             suspects -= lineage[name]
+
+
+def cut_at(run: Run, structure: Structure, layers: list[Layer], keep_outputs: Path | None = None) -> Report:
+    """Validates the frozen graph up to these layers, on this run's own inputs."""
+    feeds = [feed for feed in structure.feeds if any(feed in (layer.feeds or []) for layer in layers)]
+    folders = ":".join(f"inputs/{structure.feeds.index(feed)}" for feed in feeds)
+    given = {name: value for name, value in run.given.items() if KEYS[name].fits_any_model}
+    given |= {
+        "TF_MODEL_FILE_PATH": ("graph.pb", [str(run.folder)]),
+        "TF_INPUT_NODE": (",".join(feeds), []),
+        "TF_OUTPUT_NODE": (",".join(layer.name for layer in layers), []),
+        "INPUT_DATA": (folders, [str(run.reference)]),
+        "CALIBRATION_DATA": (folders, [str(run.reference)]),
+        "SAMPLES": ("2", []),
+    }
+    return rerun.probe(run, given, keep_outputs)
+
+
+def passes_alone(run: Run, layer: Layer, sample: int) -> bool:
+    run.call("Cutting the culprit out", inspection.write_reproducer, sample, layer.name)
+    given: config.Given = {}
+    config.read(str(run.folder / "reproducer/model.config"), [], given)
+    return rerun.probe(run, given).verdict == "pass"
+
+
+def bisect(run: Run, structure: Structure, output: int, sample: int) -> Location:
+    """`output` is the place of the output that failed."""
+    layers = {layer.name: layer for layer in structure.layers}
+
+    def judge_cut(name: str) -> str:
+        report = cut_at(run, structure, [layers[name]])
+        error = report.outputs[0].value if report.outputs else None
+        layers[name] = replace(layers[name], verdict=report.verdict, cumulative=error)
+        tried = sum(layer.verdict is not None for layer in layers.values())
+        print(f"probe {tried}: up to {printable(name)}: {report.verdict}", file=sys.stderr)
+        return report.verdict
+
+    last = structure.fetches[output].partition(":")[0]
+    if last not in layers:  # Whole-numbered outputs are no layers.
+        last = next(reversed(layers), "")
+    known_to_fail = last == structure.fetches[output] and not run.config.converted_model
+    if not last or not (known_to_fail or judge_cut(last) == "fail"):
+        why = "Parity's own conversion does not fail before the last op, and only that one can be cut"
+        return Location(list(layers.values()), finding=why)
+    suspects = first_bad({name: layer.inputs or [] for name, layer in layers.items()}, last, judge_cut)
+    culprit = replace(layers[suspects[-1]], nodes=[node for name in suspects for node in layers[name].nodes])
+    finding = None
+    if len(suspects) > 1:
+        finding = f"it is one of {len(suspects)} layers: the cuts between them gave no verdict"
+    elif passes_alone(run, culprit, sample):
+        finding = "this layer passes alone, so the fault lies in its fusion with those before it"
+    return Location(list(layers.values()), [culprit], finding)

@@ -7,59 +7,15 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from parity.core.records import Layer
 from parity.core.tensors import Array, Inner
-from parity.sources import graph
-from parity.sources import simplify as plain
-from parity.sources.graph import Graph, full, node_of
-
-# Ops that engines fold into the one before.
-FUSED = {"BiasAdd", "Add", "AddV2", "Sub", "Mul", "Relu", "Relu6", "Identity", "IdentityN", "Squeeze", "Reshape"}
-FUSED |= {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
-
-
-def live(frozen: Graph) -> dict[str, list[str]]:
-    """The nodes that the inputs' values reach, in order, each with those of its inputs that they reach."""
-    found: dict[str, list[str]] = {feed: [] for feed in frozen.feeds}
-    for op in graph.imported(frozen.definition).get_operations():
-        sources = list(dict.fromkeys(tensor.op.name for tensor in op.inputs if tensor.op.name in found))
-        if sources and op.type not in graph.SHAPE_OPS:
-            found[op.name] = sources
-    return found
-
-
-def covered(sources: dict[str, list[str]], end: str, stops: set[str]) -> tuple[list[str], list[str]]:
-    """The nodes from the nearest stops up to `end`, and those stops."""
-    inside, starts, waiting = set(), set(), [end]
-    while waiting:
-        if (name := waiting.pop()) != end and (name in stops or not sources[name]):
-            starts.add(name)
-        elif name not in inside:
-            inside.add(name)
-            waiting += sources[name]
-    return [name for name in sources if name in inside], [name for name in sources if name in starts]
-
-
-def fused_into(frozen: Graph) -> dict[str, str]:
-    """For a node whose only user is one that engines fold into it, that user."""
-    sources, kinds = live(frozen), {node.name: node.op for node in frozen.definition.node}
-    users: dict[str, list[str]] = {name: [] for name in sources}
-    for name, before in sources.items():
-        for source in before:
-            users[source].append(name)
-    sole = ((name, found[0]) for name, found in users.items() if len(found) == 1)
-    return {name: user for name, user in sole if kinds[user] in FUSED and len(sources[user]) == 1}
-
-
-def natural_ends(frozen: Graph) -> list[str]:
-    """Where a layer ends, so that cutting there splits nothing that an engine would fuse."""
-    loaded, goes_on = graph.imported(frozen.definition), fused_into(frozen).keys() - set(map(node_of, frozen.fetches))
-    names = (name for name, sources in live(frozen).items() if sources and name not in goes_on)
-    return [name for name in names if loaded.get_tensor_by_name(full(name)).dtype.is_floating]
+from parity.locate.layers import covered, fused_into, live
+from parity.sources import graph, simplify
+from parity.sources.graph import Graph, full
 
 
 def matched(inner: list[Inner], shapes: dict[str, tuple[int, ...]], following: dict[str, str]) -> dict[str, Inner]:
@@ -104,7 +60,7 @@ def own_outputs(frozen: Graph, shown: dict[str, Array], feeds: dict[str, Array])
         node = definition.node.add(name=f"{name}/engine", op="Placeholder")
         node.attr["dtype"].type = tf.as_dtype(values.dtype).as_datatype_enum
     given = feeds | {f"{name}/engine:0": values for name, values in shown.items()}
-    return list(plain.evaluate(graph.imported(definition), [full(name) for name in shown], given))
+    return list(simplify.evaluate(graph.imported(definition), [full(name) for name in shown], given))
 
 
 def error(got: Array, wanted: Array, about: Inner | None = None) -> float:
@@ -113,7 +69,8 @@ def error(got: Array, wanted: Array, about: Inner | None = None) -> float:
     if not np.isfinite(got[known]).all():
         return np.inf
     a, e = got[known].astype(float), wanted[known].astype(float)
-    if not e.size or not (top := max(abs(e).max(), abs(a).max())):
+    top = max(abs(e).max(initial=0), abs(a).max(initial=0))
+    if not top:
         return 0.0
     step, span = (about.step, about.span) if about else (0, (-np.inf, np.inf))
     rms = (np.sqrt(np.mean((a - e) ** 2)) - step) / max(e.std(), a.std(), top / 100)
@@ -122,9 +79,12 @@ def error(got: Array, wanted: Array, about: Inner | None = None) -> float:
 
 @dataclass(frozen=True)
 class Survey:
-    rows: list[dict[str, Any]]  # per engine op: name, nodes, inputs, own, cumulative
+    layers: list[Layer]
     values: dict[str, Array]  # the engine's tensors, and the model's inputs
-    own: dict[str, Array]
+    own: dict[str, Array]  # what TensorFlow makes of each op's inputs in the engine
+
+    def over(self, limit: float) -> list[Layer]:
+        return [layer for layer in self.layers if (layer.own or 0) > limit]
 
 
 def survey(frozen: Graph, sample: list[Array], inner: list[Inner], limit: float) -> Survey:
@@ -132,27 +92,29 @@ def survey(frozen: Graph, sample: list[Array], inner: list[Inner], limit: float)
     loaded = graph.imported(frozen.definition)
     names = [name for name in sources if sources[name] and loaded.is_fetchable(loaded.get_operation_by_name(name))]
     names = [name for name in names if loaded.get_tensor_by_name(full(name)).dtype.is_numpy_compatible]
-    truth = dict(zip(names, map(np.asarray, plain.evaluate(loaded, list(map(full, names)), feeds)), strict=True))
+    truth = dict(zip(names, map(np.asarray, simplify.evaluate(loaded, list(map(full, names)), feeds)), strict=True))
     shown = matched(inner, {name: value.shape for name, value in truth.items()}, fused_into(frozen))
-
-    random = graph.draws_random(frozen)
+    draws_random = graph.draws_random(frozen)
 
     def measured(kept: list[str]) -> Survey:
         values = {name: shown[name].values.reshape(truth[name].shape).astype(truth[name].dtype) for name in kept}
-        own, rows = dict(zip(kept, own_outputs(frozen, values, feeds) if kept else [], strict=True)), []
+        own = dict(zip(kept, own_outputs(frozen, values, feeds) if kept else [], strict=True))
+        layers = []
         for name in kept:
             nodes, starts = covered(sources, name, set(kept))
-            spoiled = any(not np.isfinite(values[start]).all() for start in starts if start in values)
-            spoiled |= random and graph.draws_random(Graph(frozen.definition, starts, [name]))
-            errors = 0 if spoiled else error(values[name], own[name], shown[name]), error(values[name], truth[name])
-            rows.append({"name": name, "nodes": nodes, "inputs": starts, "own": errors[0], "cumulative": errors[1]})
-        return Survey(rows, values | dict(zip(frozen.feeds, sample, strict=True)), own)
+            fed_badly = any(not np.isfinite(values[start]).all() for start in starts if start in values)
+            is_random = draws_random and graph.draws_random(Graph(frozen.definition, starts, [name]))
+            own_error = 0 if fed_badly or is_random else error(values[name], own[name], shown[name])
+            layers.append(Layer(name, nodes, own_error, error(values[name], truth[name]), inputs=starts))
+        return Survey(layers, values | dict(zip(frozen.feeds, sample, strict=True)), own)
 
-    # A tensor that is not the node that it is named for looks wrong, and so does its user. Without it both are well.
+    # A tensor that bears the name of another node than it holds makes two ops look wrong: that node and its user.
+    # If leaving a tensor out clears both, it was misnamed.
     best = measured(list(shown))
-    for suspect in [row["name"] for row in best.rows if row["own"] > limit][:8]:
-        over = [row for row in best.rows if row["own"] > limit]
-        if any(suspect in row["inputs"] for row in over):
-            trial = measured([row["name"] for row in best.rows if row["name"] != suspect])
-            best = trial if sum(row["own"] > limit for row in trial.rows) <= len(over) - 2 else best
+    for suspect in best.over(limit)[:8]:
+        over = best.over(limit)
+        if any(suspect.name in (layer.inputs or []) for layer in over):
+            trial = measured([layer.name for layer in best.layers if layer.name != suspect.name])
+            if len(trial.over(limit)) <= len(over) - 2:
+                best = trial
     return best

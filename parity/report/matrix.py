@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import collections
 import re
-import xml.etree.ElementTree as ElementTree
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from xml.etree import ElementTree
 
-from parity import Error, report
-from parity.core import cache
+from parity.core import records
+from parity.core.errors import Error
+from parity.core.records import WORST_FIRST, Cell, Matrix, Report
+from parity.core.wording import number, printable
+from parity.report import files, html, terminal
 
-NAMING = ("config", "engine", "precision", "runtime", "device")
 SUFFIXES = (".md", ".html", ".xml")
+JUNIT_TAGS = {"fail": "failure", "inconclusive": "failure", "error": "error", "unsupported": "skipped"}
 
 
 def forget(target: Path) -> None:
@@ -22,92 +25,93 @@ def forget(target: Path) -> None:
         target.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def read(file: Path) -> dict[str, Any]:
+def read(file: Path) -> Matrix:
     try:
-        saved = cache.read_json(file)
-        return {key: saved[key] for key in ("plan", "shards", "of", "cells")}
-    except (ValueError, KeyError, TypeError):
+        return records.read(Matrix, file)
+    except (ValueError, TypeError):
         raise Error(f"{file} is not the report of a finished matrix; correct MERGE, or run that shard again.") from None
 
 
-def merge(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    shards = sorted(shard for part in parts for shard in part["shards"])
-    if len({(part["plan"], part["of"]) for part in parts}) > 1:
-        raise Error(
-            "These reports are of different matrices; give every shard the same configs, engines and precisions."
-        )
-    if shards != list(range(1, parts[0]["of"] + 1)):
-        raise Error(f"MERGE has the shards {shards} of {parts[0]['of']}; give each exactly once.")
-    cells = sorted((cell for part in parts for cell in part["cells"]), key=lambda cell: [cell[key] for key in NAMING])
-    return parts[0] | {"shards": shards, "cells": cells}
+def merge(parts: list[Matrix]) -> Matrix:
+    if len({(part.plan, part.of) for part in parts}) > 1:
+        remedy = "give every shard the same configs, engines and precisions"
+        raise Error(f"These reports are of different matrices; {remedy}.")
+    shards = sorted(shard for part in parts for shard in part.shards)
+    if shards != list(range(1, parts[0].of + 1)):
+        raise Error(f"MERGE has the shards {shards} of {parts[0].of}; give each exactly once.")
+    cells = sorted((cell for part in parts for cell in part.cells), key=lambda cell: cell.label)
+    return replace(parts[0], shards=shards, cells=cells)
 
 
-def rows(cells: list[dict[str, Any]]) -> list[list[str]]:
-    found = [[*NAMING, "verdict", "error", "ms", "MB"]]
+def concluded(matrix: Matrix) -> Matrix:
+    """With its verdict and message. Unsupported cells count apart, but one at least must have run."""
+    counts = collections.Counter(cell.verdict for cell in matrix.cells)
+    is_shard = len(matrix.shards) < matrix.of
+    without_cells = "pass" if is_shard else "error"
+    verdict = next((verdict for verdict in WORST_FIRST if counts[verdict]), without_cells)
+    message = (", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "No cell") + "."
+    if is_shard:
+        message += f" This is shard {matrix.shards[0]} of {matrix.of}."
+    return replace(matrix, verdict=verdict, message=message)
+
+
+def numbers_of(report: Report) -> list[float | None]:
+    """The largest error among the outputs with the worst verdict, the latency, and the model's size in MB."""
+    errors = [output.value for output in report.outputs if output.verdict == report.verdict]
+    return [
+        max((error for error in errors if error is not None), default=None),
+        report.latency_ms.median if report.latency_ms else None,
+        report.model_bytes / 1e6 if report.model_bytes else None,
+    ]
+
+
+def rows(cells: list[Cell]) -> list[list[str]]:
+    found = [["config", "engine", "precision", "runtime", "device", "verdict", "error", "ms", "MB"]]
     for cell in cells:
-        ran = cell["report"] or {}
-        error = (
-            report.decisive(sorted(ran["outputs"], key=lambda o: -float(o["value"] or 0)))["value"]
-            if ran.get("outputs")
-            else None
-        )
-        numbers = (
-            error,
-            (ran.get("latency_ms") or {}).get("median"),
-            ran.get("model_bytes") and ran["model_bytes"] / 1e6,
-        )
-        found.append(
-            [*(report.printable(cell[key]) or "-" for key in NAMING), cell["verdict"], *map(report.number, numbers)]
-        )
+        label = [printable(part) or "-" for part in cell.label]
+        found.append([*label, cell.verdict, *map(number, numbers_of(cell.report or Report()))])
     return found
 
 
-def message_of(cell: dict[str, Any]) -> str:
-    return report.printable((cell["report"] or {"message": cell["verdict"]})["message"])
+def message_of(cell: Cell) -> str:
+    return printable(cell.report.message if cell.report else cell.verdict)
 
 
-def name_of(cell: dict[str, Any]) -> str:
-    return report.printable(" ".join(filter(None, (cell[key] for key in NAMING))))
+def name_of(cell: Cell) -> str:
+    return printable(" ".join(filter(None, cell.label)))
+
+
+def troubles(cells: list[Cell]) -> list[str]:
+    return [f"{name_of(cell)}: {message_of(cell)}" for cell in cells if cell.verdict not in ("pass", "unsupported")]
 
 
 def markdown(table: list[list[str]]) -> str:
-    escaped = [[re.sub(r"[\\`*_|<>&\[\]~]", r"\\\g<0>", cell) for cell in row] for row in table]
-    return "".join(f"| {' | '.join(row)} |\n" for row in [escaped[0], ["---"] * len(table[0]), *escaped[1:]])
+    heading, *body = [[re.sub(r"[\\`*_|<>&\[\]~]", r"\\\g<0>", cell) for cell in row] for row in table]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [heading, ["---"] * len(heading), *body])
 
 
-def junit(cells: list[dict[str, Any]]) -> bytes:
-    tags = {"fail": "failure", "inconclusive": "failure", "error": "error", "unsupported": "skipped"}
-    counts = collections.Counter(tags.get(cell["verdict"]) for cell in cells)
-    totals = {
-        "tests": len(cells),
-        "failures": counts["failure"],
-        "errors": counts["error"],
-        "skipped": counts["skipped"],
-    }
-    suite = ElementTree.Element("testsuite", {name: str(count) for name, count in totals.items()}, name="parity")
+def junit(cells: list[Cell]) -> bytes:
+    counts = collections.Counter(JUNIT_TAGS.get(cell.verdict) for cell in cells)
+    suite = ElementTree.Element("testsuite", name="parity", tests=str(len(cells)))
+    for attribute, tag in ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"):
+        suite.set(attribute, str(counts[tag]))
     for cell in cells:
-        case = ElementTree.SubElement(suite, "testcase", classname=report.printable(cell["config"]), name=name_of(cell))
-        if cell["verdict"] in tags:
-            ElementTree.SubElement(case, tags[cell["verdict"]], type=cell["verdict"], message=message_of(cell))
+        case = ElementTree.SubElement(suite, "testcase", classname=printable(cell.config), name=name_of(cell))
+        if cell.verdict in JUNIT_TAGS:
+            ElementTree.SubElement(case, JUNIT_TAGS[cell.verdict], type=cell.verdict, message=message_of(cell))
     return bytes(ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True))
 
 
-def write(target: Path, facts: dict[str, Any]) -> tuple[str, str]:
-    """Gives the verdict and the terminal's text. Unsupported cells count apart, but one at least must have run."""
-    from parity.report import html as page
-
-    cells, counts = facts["cells"], collections.Counter(cell["verdict"] for cell in facts["cells"])
-    partial = len(facts["shards"]) < facts["of"]
-    verdict = next((v for v in ("fail", "error", "inconclusive", "pass") if counts[v]), "pass" if partial else "error")
-    message = (", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "No cell") + "."
-    message += f" This is shard {facts['shards'][0]} of {facts['of']}." * partial
-    table = rows(cells)
-    troubles = [
-        f"{name_of(cell)}: {message_of(cell)}" for cell in cells if cell["verdict"] not in ("pass", "unsupported")
-    ]
+def write(target: Path, matrix: Matrix) -> None:
+    table = rows(matrix.cells)
     if target.is_file():
+        page = html.render_matrix(matrix.verdict, matrix.message, table, troubles(matrix.cells))
         target.with_suffix(".md").write_text(markdown(table), encoding="utf-8")
-        target.with_suffix(".html").write_text(page.render_matrix(verdict, message, table, troubles), encoding="utf-8")
-        target.with_suffix(".xml").write_bytes(junit(cells))
-    report.write(target, verdict, message, **facts)
-    return verdict, "\n".join([*report.aligned(table), *troubles, f"report: {target}", f"{verdict.upper()} {message}"])
+        target.with_suffix(".html").write_text(page, encoding="utf-8")
+        target.with_suffix(".xml").write_bytes(junit(matrix.cells))
+    files.write(target, matrix)
+
+
+def text(matrix: Matrix, target: Path) -> str:
+    ending = [f"report: {target}", f"{matrix.verdict.upper()} {matrix.message}"]
+    return "\n".join([*terminal.aligned(rows(matrix.cells)), *troubles(matrix.cells), *ending])

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from parity import Error
-from parity.core.tensors import Spec
+from parity.core.errors import Error, NeedsSetting
+from parity.core.tensors import Array, Spec
 
 GraphDef = Any
 NOT_OUTPUTS = ("NoOp", "Const", "Assert", "Placeholder", "Assign", "Save", "Restore", "Var", "Merge", "Print")
@@ -49,8 +50,15 @@ def upstream(graph: Graph, through: Callable[[Any], bool] = lambda node: True) -
             seen.add(node_of(tensor))
             if node_of(tensor) not in nodes:
                 raise Error(f"The graph uses {node_of(tensor)} but lacks it, so it is cut short; export it again.")
-            yield (node := nodes[node_of(tensor)])
-            waiting += node.input if through(node) else []
+            node = nodes[node_of(tensor)]
+            yield node
+            if through(node):
+                waiting += node.input
+
+
+def all_nodes(definition: GraphDef) -> list[Any]:
+    """Those of its functions too."""
+    return [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
 
 
 def op_types(graph: Graph) -> set[str]:
@@ -60,7 +68,8 @@ def op_types(graph: Graph) -> set[str]:
     while waiting:
         node = waiting.pop()
         found.add(node.op)
-        for name in [node.op] + [called.name for attr in node.attr.values() for called in [attr.func, *attr.list.func]]:
+        called = [function.name for attr in node.attr.values() for function in [attr.func, *attr.list.func]]
+        for name in [node.op, *called]:
             if name in functions:
                 waiting += functions.pop(name).node_def
     return found
@@ -93,7 +102,9 @@ def ends(definition: GraphDef) -> list[str]:
     found = [node for node in definition.node if node.name not in used and not node.op.startswith(NOT_OUTPUTS)]
     placeholders = [node.name for node in definition.node if node.op == "Placeholder"]
     names = [node.name for node in found if not node.op.endswith("Summary")]
-    return names if len(names) > 16 else [n for n in names if depends(Graph(definition, [], []), n, placeholders)]
+    if len(names) > 16:  # Too many to be the outputs, so it is not worth sifting them.
+        return names
+    return [name for name in names if depends(Graph(definition, [], []), name, placeholders)]
 
 
 def require(names: Iterable[str], known: Iterable[str], key: str, candidates: Iterable[str]) -> None:
@@ -102,7 +113,7 @@ def require(names: Iterable[str], known: Iterable[str], key: str, candidates: It
         if name not in known and node_of(name) not in known:
             near = sorted(other for other in known if other.endswith("/" + name))[:3]
             offer = dict.fromkeys([*near, *difflib.get_close_matches(name, known, 3), *list(candidates)[:8]])
-            raise Error(f"{key} names {name}, which the model does not have; candidates: {', '.join(offer)}.")
+            raise NeedsSetting(f"{key} names {name}, which the model does not have; candidates: {', '.join(offer)}.")
 
 
 def pruned(graph: Graph) -> GraphDef:
@@ -110,7 +121,7 @@ def pruned(graph: Graph) -> GraphDef:
     needed = {node.name for node in upstream(graph)}
     result = tf.compat.v1.GraphDef(versions=graph.definition.versions, library=graph.definition.library)
     result.node.extend(node for node in graph.definition.node if node.name in needed)
-    for node in [*result.node, *(node for function in result.library.function for node in function.node_def)]:
+    for node in all_nodes(result):
         node.device = ""
         for hint in "_class", "_output_shapes":
             node.attr.pop(hint, None)
@@ -151,3 +162,23 @@ def imported(definition: GraphDef) -> Any:
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(copy.deepcopy(definition), name="")  # It writes default attributes into what it is given.
     return graph
+
+
+def spec_of(name: str, tensor: Any) -> Spec:
+    dtype, shape = tf.as_dtype(tensor.dtype), tf.TensorShape(tensor.shape)
+    numeric = dtype.is_floating or dtype.is_integer or dtype.is_bool or dtype.is_complex
+    sizes = None if shape.rank is None else tuple(shape)
+    return Spec(name, sizes, np.dtype(dtype.as_numpy_dtype if numeric else object))
+
+
+def activations(frozen: Graph, samples: Iterable[list[Array]]) -> Iterator[dict[str, Array]]:
+    """For each sample, the first result of every node that computes real or whole numbers, by the node's name."""
+    loaded = imported(frozen.definition)
+    computed = [op for op in loaded.get_operations() if op.type != "Const" and op.outputs and loaded.is_fetchable(op)]
+    every = {
+        op.name: op.outputs[0] for op in computed if op.outputs[0].dtype.is_floating or op.outputs[0].dtype.is_integer
+    }
+    with tf.compat.v1.Session(graph=loaded) as session:
+        for values in samples:
+            results = session.run(every, dict(zip(map(full, frozen.feeds), values, strict=True)))
+            yield {name: np.asarray(result) for name, result in results.items()}

@@ -13,13 +13,13 @@ import keras
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from parity import Error
+from parity.core.errors import Error, gist
 from parity.core.keys import Config
-from parity.core.process import gist
-from parity.data import samples as inputs
+from parity.data import shapes
 from parity.sources import keras2
-from parity.sources.graph import Graph, short
-from parity.sources.tensorflow import Model, inside, spec_of
+from parity.sources.graph import Graph, short, spec_of
+from parity.sources.model import Model
+from parity.sources.tensorflow import inside
 
 EXPORT = "export it as a SavedModel where it was made"
 
@@ -81,7 +81,7 @@ def load(path: Path, config: Config) -> Model:
         ins = {name: made[name] for name in config.tf_input_node or ins}
         outs = {name: made[name] for name in config.tf_output_node or outs}
     specs = [spec_of(name, tensor) for name, tensor in ins.items()]
-    specs = inputs.settle_shapes(specs, config) if by_layer else specs
+    specs = shapes.settle_shapes(specs, config) if by_layer else specs
     part = keras.Model(list(ins.values()), list(outs.values()), name="model")
     signature = [
         tf.TensorSpec(spec.shape, spec.dtype, "".join(c if c.isascii() and c.isalnum() else "_" for c in spec.name))

@@ -11,38 +11,38 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity import Error
+from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.tensors import Spec
-from parity.sources import graph
-from parity.sources import tensorflow as model
+from parity.sources import graph, loader
 from parity.sources.graph import Graph, full, node_of, short
+from parity.sources.model import Model
 
 PASSES_ON = ("Identity", "IdentityN", "StopGradient", "Snapshot", "PreventGradient", "CheckNumerics", "EnsureShape")
 CONTROL_FLOW = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"}
 
 
-def rewired(plain: Graph, renamed: dict[str, str], drop_control: bool = False) -> Graph:
+def rewired(frozen: Graph, renamed: dict[str, str], drop_control: bool = False) -> Graph:
     def source(tensor: str) -> str:
         while short(tensor) in renamed:
             tensor = renamed[short(tensor)]
         return short(tensor)
 
-    for node in plain.definition.node:
+    for node in frozen.definition.node:
         node.input[:] = [source(tensor) for tensor in node.input if not (drop_control and tensor[0] == "^")]
-    fetches = [source(fetch) for fetch in plain.fetches]
-    return Graph(graph.pruned(Graph(plain.definition, [], plain.feeds + fetches)), plain.feeds, fetches)
+    fetches = [source(fetch) for fetch in frozen.fetches]
+    return Graph(graph.pruned(Graph(frozen.definition, [], frozen.feeds + fetches)), frozen.feeds, fetches)
 
 
-def bypassed(plain: Graph) -> Graph:
+def bypassed(frozen: Graph) -> Graph:
     renamed = {
         short(f"{node.name}:{at}"): tensor
-        for node in plain.definition.node
+        for node in frozen.definition.node
         if node.op in PASSES_ON
         for at, tensor in enumerate(node.input)
         if tensor[0] != "^"
     }
-    return rewired(plain, renamed, drop_control=True)
+    return rewired(frozen, renamed, drop_control=True)
 
 
 def add_constant(definition: Any, name: str, value: Any) -> str:
@@ -59,77 +59,84 @@ def evaluate(loaded: Any, tensors: list[Any], feeds: dict[Any, Any]) -> Any:
         return session.run(tensors, feeds)
 
 
-def folded(plain: Graph) -> Graph:
+def can_be_folded(op: Any) -> bool:
+    is_pure = op.type != "Placeholder" and not op.op_def.is_stateful
+    return is_pure and all(tensor.dtype.is_numpy_compatible for tensor in op.outputs)
+
+
+def folded(frozen: Graph) -> Graph:
     """With a constant for all that the input's values do not decide. Each round may settle shapes for the next."""
     while True:
-        loaded, known, sizes = graph.imported(plain.definition), set(), {}
+        loaded, known, sizes = graph.imported(frozen.definition), set(), {}
         for op in loaded.get_operations():
             if op.type == "Shape" and op.inputs[0].shape.is_fully_defined():
                 sizes[op.outputs[0]] = np.array(op.inputs[0].shape.as_list(), op.outputs[0].dtype.as_numpy_dtype)
                 known.add(op)
-            elif op.type != "Placeholder" and not op.op_def.is_stateful and all(t.op in known for t in op.inputs):
-                known.update([op] * all(tensor.dtype.is_numpy_compatible for tensor in op.outputs))
+            elif can_be_folded(op) and all(tensor.op in known for tensor in op.inputs):
+                known.add(op)
         used = [tensor for op in loaded.get_operations() if op not in known for tensor in op.inputs]
         wanted = list(dict.fromkeys(t for t in used if t.op in known and t.op.type != "Const"))
         if not wanted:
-            return plain
-        values = zip(wanted, evaluate(loaded, wanted, sizes), strict=True)
-        names = {
-            short(t.name): add_constant(plain.definition, f"{t.op.name}/folded{t.value_index}", v) for t, v in values
-        }
-        plain = rewired(plain, names)
+            return frozen
+        names = {}
+        for tensor, value in zip(wanted, evaluate(loaded, wanted, sizes), strict=True):
+            constant = f"{tensor.op.name}/folded{tensor.value_index}"
+            names[short(tensor.name)] = add_constant(frozen.definition, constant, value)
+        frozen = rewired(frozen, names)
 
 
-def tapped(plain: Graph) -> Graph:
+def with_output_nodes(frozen: Graph) -> Graph:
     """Converters drop or fuse away an output that the graph goes on to use, so each such one gets a node of its own."""
-    used, loaded = {node_of(t) for node in plain.definition.node for t in node.input}, graph.imported(plain.definition)
+    used = {node_of(tensor) for node in frozen.definition.node for tensor in node.input}
+    loaded = graph.imported(frozen.definition)
     fetches: list[str] = []
-    for at, fetch in enumerate(plain.fetches):
+    for at, fetch in enumerate(frozen.fetches):
         dtype = loaded.get_tensor_by_name(full(fetch)).dtype
-        if (fetch in used or ":" in fetch or fetch in plain.feeds + fetches) and not dtype.is_bool:
+        if (fetch in used or ":" in fetch or fetch in frozen.feeds + fetches) and not dtype.is_bool:
             name = f"{node_of(fetch)}/output{at}"
             for node, source in (name + "_negated", fetch), (name, name + "_negated"):
-                plain.definition.node.add(name=node, op="Neg", input=[source]).attr["T"].type = dtype.as_datatype_enum
+                frozen.definition.node.add(name=node, op="Neg", input=[source]).attr["T"].type = dtype.as_datatype_enum
             fetch = name
         fetches.append(fetch)
-    return replace(plain, fetches=fetches)
+    return replace(frozen, fetches=fetches)
 
 
-def in_order(plain: Graph) -> Graph:
+def in_order(frozen: Graph) -> Graph:
     """Each node after its inputs, and without attributes that only say the default: TensorFlow 1 knows fewer."""
-    loaded = graph.imported(plain.definition)
+    loaded = graph.imported(frozen.definition)
     ordered = loaded.as_graph_def()
     for node in ordered.node:
         for attr in loaded.get_operation_by_name(node.name).op_def.attr:
             kept = attr.name in ("data_format", "shape") or attr.type == "type"
             if not kept and attr.HasField("default_value") and node.attr.get(attr.name) == attr.default_value:
                 del node.attr[attr.name]
-    return replace(plain, definition=ordered)
+    return replace(frozen, definition=ordered)
 
 
-def refuse_explicit_padding(plain: Graph, converter: str) -> None:
+def refuse_explicit_padding(frozen: Graph, converter: str) -> None:
     """For converters that crash on it without naming the node, or drop it."""
-    for node in plain.definition.node:
+    for node in frozen.definition.node:
         if "padding" in node.attr and node.attr["padding"].s == b"EXPLICIT":
             raise Error(
                 f"{converter} cannot convert the explicit padding of {node.name} ({node.op}); use a Pad before it."
             )
 
 
-def load(config: Config) -> tuple[model.Model, Graph]:
-    source = model.load(config)
-    if graph.keeps_state(source.graph):
+def load(config: Config) -> tuple[Model, Graph]:
+    source = loader.load(config)
+    if source.stateful:
         raise Error(f"ENGINE={config.engine} cannot take a stateful model (AssignVariableOp); make its state an input.")
-    plain = source.frozen()
-    return source, plain if graph.op_types(plain) & CONTROL_FLOW else folded(bypassed(plain))
+    frozen = source.frozen()
+    if graph.op_types(frozen) & CONTROL_FLOW:
+        return source, frozen
+    return source, folded(bypassed(frozen))
 
 
-def ends(plain: Graph) -> dict[str, Any]:
-    """The names, shapes and dtypes under which a converter sees the inputs and outputs."""
-    loaded = graph.imported(plain.definition)
+def end_specs(frozen: Graph) -> tuple[list[Spec], list[Spec]]:
+    """The inputs and the outputs as a converter sees them."""
+    loaded = graph.imported(frozen.definition)
 
-    def listed(names: list[str]) -> list[dict[str, Any]]:
-        specs: list[Spec] = [model.spec_of(name, loaded.get_tensor_by_name(full(name))) for name in names]
-        return [{"name": spec.name, "shape": spec.shape, "dtype": spec.dtype.name} for spec in specs]
+    def specs(names: list[str]) -> list[Spec]:
+        return [graph.spec_of(name, loaded.get_tensor_by_name(full(name))) for name in names]
 
-    return {"inputs": listed(plain.feeds), "outputs": listed(plain.fetches)}
+    return specs(frozen.feeds), specs(frozen.fetches)

@@ -2,54 +2,62 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from parity import Error
-from parity.core import cache
+from parity.core import disk, records
+from parity.core.errors import Error
+from parity.core.records import Matrix, Output, Report
 
 FACTOR = 2
 NEGLIGIBLE = 0.02  # of the limit; below it, rounding alone doubles the error
 
 
-def reports(file: Path) -> tuple[list[dict[str, Any]], bool]:
-    """Those with a verdict, and whether the file is a matrix's."""
+def read(file: Path) -> Report | Matrix:
     try:
-        saved = cache.read_json(file)
-        found = [cell["report"] for cell in saved["cells"]] if "cells" in saved else [saved]
-        return [one for one in found if one and one["outputs"] and "engine" in one], "cells" in saved
-    except (ValueError, KeyError, TypeError):
-        raise Error(f"{file} is not a report of Parity's; correct BASELINE.") from None
+        saved = disk.read_json(file)
+        if "cells" in saved:
+            return records.from_json(Matrix, saved)
+        if "outputs" in saved:
+            return records.from_json(Report, saved)
+    except (ValueError, TypeError):
+        pass
+    raise Error(f"{file} is not a report of Parity's; correct BASELINE.")
 
 
-def identity(report: dict[str, Any]) -> list[Any]:
-    device = report["device"] or {}
-    what = [report["hashes"]["model"], report["engine"], report["precision"], report["runtime"]]
-    return [*what, device.get("model"), device.get("abi"), [output["name"] for output in report["outputs"]]]
+def identity(report: Report) -> list[object]:
+    """What two runs must share to be compared."""
+    device = (report.device.model, report.device.abi) if report.device else None
+    outputs = [(output.name, output.rule) for output in report.outputs]
+    return [(report.hashes or {}).get("model"), report.engine, report.precision, report.runtime, device, outputs]
 
 
-def error_of(output: dict[str, Any]) -> float:
-    return 1 - float(output["value"]) if output["rule"] == "cosine" else float(output["value"])
+def same_inputs(one: Report, other: Report) -> bool:
+    return (one.hashes or {}).get("inputs") == (other.hashes or {}).get("inputs")
 
 
-def compare(file: Path, judged: list[dict[str, Any]], facts: dict[str, Any]) -> None:
-    saved, matrix = reports(file)
-    alike = [one for one in saved if identity(one) == identity(facts | {"outputs": judged})]
-    alike = [one for one in alike if [o["rule"] for o in one["outputs"]] == [o["rule"] for o in judged]]
-    if not alike and not matrix:
-        raise Error(f"{file} is of another model, engine, precision, rule or kind of device; correct BASELINE.")
+def as_error(value: float, rule: str) -> float:
+    return 1 - value if rule == "cosine" else value
+
+
+def held_against(output: Output, old: Output) -> Output:
+    output = replace(output, baseline=old.value)
+    if output.verdict != "pass" or output.value is None or old.value is None:
+        return output
+    now, before, limit = (as_error(value, output.rule) for value in (output.value, old.value, output.limit))
+    if now <= max(FACTOR * before, NEGLIGIBLE * limit):
+        return output
+    message = f"is within its limit, but its error grew from {before:.3g} to {now:.3g}; find why, or renew BASELINE."
+    return replace(output, verdict="fail", cause="regression", message=message)
+
+
+def compare(report: Report, file: Path) -> Report:
+    saved = read(file)
+    candidates = [cell.report for cell in saved.cells if cell.report] if isinstance(saved, Matrix) else [saved]
+    alike = [old for old in candidates if identity(old) == identity(report)]
+    if not alike and isinstance(saved, Matrix):
+        return report.with_notes("the baseline has no such cell")
     if not alike:
-        facts["notes"].append("the baseline has no such cell")
-        return
-    before = min(alike, key=lambda one: one["hashes"]["inputs"] != facts["hashes"]["inputs"])
-    for output, old in zip(judged, before["outputs"], strict=True):
-        output["baseline"] = old["value"]
-        if output["verdict"] == "pass" and old["value"] is not None:
-            limit = error_of(output | {"value": output["limit"]})
-            if error_of(output) > max(FACTOR * error_of(old), NEGLIGIBLE * limit):
-                worse = f"is within its limit, but its error grew from {error_of(old):.3g} to {error_of(output):.3g}"
-                output |= {
-                    "verdict": "fail",
-                    "cause": "regression",
-                    "message": f"{worse}; find why, or renew BASELINE.",
-                }
+        raise Error(f"{file} is of another model, engine, precision, rule or kind of device; correct BASELINE.")
+    before = next((old for old in alike if same_inputs(old, report)), alike[0])
+    return report.with_outputs(list(map(held_against, report.outputs, before.outputs)))

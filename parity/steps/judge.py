@@ -1,40 +1,22 @@
-"""Judges every output of a run, against TensorFlow's or against inline values."""
+"""The last step: judges every output of a run, against the model's own or against inline values."""
 
 from __future__ import annotations
 
+import statistics
+import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from parity import Error
-from parity.compare import causes
-from parity.compare import rules as verdict
+from parity.compare import causes, checks, inline
 from parity.compare.rules import Criterion
-from parity.core import cache, tensors
+from parity.core import cache, records, tensors
+from parity.core.errors import Error
 from parity.core.keys import Config, spread_over
-from parity.core.tensors import Tensor
-from parity.data import text
+from parity.core.records import Latency, Output, Report
+from parity.core.workdir import Run
+from parity.steps import baseline
 
-INLINE_LIMIT = 1e-3  # Paddle-Lite's own test
-
-
-def judge_inline(name: str, actual: Tensor, values: str, criterion: Criterion, again: Tensor | None = None) -> Any:
-    """A list that stops early can fail an output, but cannot pass it."""
-    expected = text.inline(values, actual.dtype, "The list of expected values")
-    criterion = replace(criterion, rule=criterion.rule or "abs", abs_limit=INLINE_LIMIT)
-    if expected.size >= actual.size:
-        shaped = expected.reshape(actual.shape) if expected.size == actual.size else expected
-        return verdict.judge(name, [actual], [shaped], criterion, again)
-    head, repeated = (tensors.part(t, 0, expected.size) if t is not None else None for t in (actual, again))
-    result = verdict.judge(name, [np.asarray(head)], [expected], criterion, repeated)
-    covered = f"partial: {expected.size} of its {actual.size} values were compared"
-    if not np.isfinite(tensors.whole(actual)).all():
-        result |= {"verdict": "fail", "message": "holds NaN or infinity; check the engine's input and precision."}
-    if result["verdict"] == "pass":
-        result |= {"verdict": "inconclusive", "message": f"matches, but the check is {covered}; give them all to pass."}
-    return result | {"shape": actual.shape, "partial": True, "note": f"the check of {name} is {covered}"}
+REPORTED_PACKAGES = ("tensorflow", "keras", "numpy")
 
 
 def criteria(config: Config, precision: str, names: list[str]) -> list[Criterion]:
@@ -45,33 +27,73 @@ def criteria(config: Config, precision: str, names: list[str]) -> list[Criterion
     rules = spread_over(config.rule, names, "RULE", repeat=True)
     tolerances = spread_over(config.tolerance, names, "TOLERANCE", repeat=True)
     return [
-        Criterion(precision, rule, tolerance, name in (config.any_order or []))
+        Criterion(precision, rule, tolerance, any_order=name in (config.any_order or []))
         for name, rule, tolerance in zip(names, rules, tolerances, strict=True)
     ]
 
 
-def judge_run(config: Config, precision: str, reference: Path, folder: Path) -> list[dict[str, Any]]:
-    given, about = tensors.listing(reference / "inputs"), cache.read_json(reference / "about.json")
-    names, actual = given["outputs"], tensors.open_folder(folder)
-    if list(actual) != names or tensors.listing(folder)["samples"] != given["samples"]:
+def inline_lists(values: str, names: list[str]) -> list[str]:
+    lists = values.split(":") if len(names) > 1 else [values]
+    if len(lists) != len(names):
+        raise Error(f"OUT_VALUES needs a list for each of {', '.join(names)}; add colons, or set TF_OUTPUT_NODE.")
+    return lists
+
+
+def judge_outputs(config: Config, precision: str, reference: Path, folder: Path) -> list[Output]:
+    given, learnt = records.listing_in(reference / "inputs"), records.reference_in(reference)
+    names, actual = given.outputs, tensors.open_folder(folder)
+    if not names:
+        raise Error("There is no output to judge; name one with TF_OUTPUT_NODE.")
+    if list(actual) != names or records.listing_in(folder).samples != given.samples:
         raise Error(f"The engine did not return every sample of {', '.join(names)}; run it again and read its log.")
     standards = criteria(config, precision, names)
     if config.out_values:
-        lists = config.out_values.split(":") if len(names) > 1 else [config.out_values]
-        if len(lists) != len(names):
-            raise Error(f"OUT_VALUES needs a list for each of {', '.join(names)}; add colons, or set TF_OUTPUT_NODE.")
-        entries = zip(names, lists, standards, strict=True)
-        return [
-            judge_inline(n, actual[n][0], v, c, actual[n][1] if not about["stateful"] else None) for n, v, c in entries
-        ]
-    results, expected = [], tensors.open_folder(reference / "expected")
+        entries = zip(names, inline_lists(config.out_values, names), standards, strict=True)
+        return [inline.judge(name, actual[name][0], values, rule, actual[name][1]) for name, values, rule in entries]
+    outputs, expected = [], tensors.open_folder(reference / "expected")
     for name, criterion in zip(names, standards, strict=True):
-        if about["stateful"]:  # The repeated sample is then just the next of the sequence.
-            result = verdict.judge(name, actual[name], expected[name], criterion)
+        got, wanted = actual[name], expected[name]
+        criterion = replace(criterion, constant=name in learnt.fixed)
+        if learnt.stateful:  # The repeated sample is then just the next of the sequence.
+            output = checks.judge(name, got, wanted, criterion)
         else:
-            criterion = replace(criterion, constant=name in about["fixed"])
-            result = verdict.judge(name, actual[name][:-1], expected[name][:-1], criterion, actual[name][-1])
-        result = verdict.of_random(result) if name in about["random"] else result
+            output = checks.judge(name, got[:-1], wanted[:-1], criterion, again=got[-1])
+        if name in learnt.random:
+            output = checks.of_random(output)
         others = {other: series for other, series in expected.items() if other != name}
-        results.append(causes.diagnosed(result, actual[name], expected[name], criterion, others))
-    return results
+        outputs.append(causes.diagnosed(output, got, wanted, criterion, others))
+    return outputs
+
+
+def latency(times: list[float]) -> Latency | None:
+    return Latency(statistics.median(times), min(times), max(times), runs=len(times)) if times else None
+
+
+def provenance(run: Run) -> Report:
+    """What ran, on what and how fast."""
+    learnt, conversion = records.reference_in(run.reference), records.conversion_in(run.converted)
+    given, execution = records.listing_in(run.reference / "inputs"), records.execution_in(run.actual)
+    packages = {name: version for name, version in cache.versions().items() if name.startswith(REPORTED_PACKAGES)}
+    files = {"reference": run.reference, "converted": run.converted / conversion.file, "actual": run.kept / "actual"}
+    return Report(
+        engine=run.config.engine,
+        runtime=run.config.runtime,
+        precision=conversion.precision,
+        samples=given.samples - 1,
+        latency_ms=latency(execution.times_ms),
+        model_bytes=conversion.bytes,
+        settings=run.settings,
+        hashes={"model": learnt.model, "converted": conversion.sha256, "inputs": given.sha256},
+        versions={**packages, "python": sys.version.split()[0], "engine": execution.engine},
+        device=execution.device,
+        files={name: str(path) for name, path in files.items()},
+        notes=learnt.notes + conversion.notes + execution.notes,
+    )
+
+
+def judge(run: Run) -> Report:
+    report = provenance(run)
+    if run.actual.parent != run.folder:
+        report = report.with_notes("these are the kept outputs of an earlier run; the engine was not run again")
+    report = report.with_outputs(judge_outputs(run.config, str(report.precision), run.reference, run.actual))
+    return baseline.compare(report, run.config.baseline) if run.config.baseline else report

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from parity import HOME
 from parity.core import config, tensors
+from parity.core.paths import HOME
 from parity.data import generate
-from parity.steps import convert as adapter
-from parity.steps import reference
+from parity.steps import convert, expected
+from parity.steps import run as run_step
 from tests.support import nets
 
 MODELS = Path(os.environ["PARITY_MODELS"]) if os.environ.get("PARITY_MODELS") else None
@@ -79,11 +79,11 @@ def conversion(settings, scratch):
     for folder in made, converted:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-    reference.write(chosen, made)
-    adapter.write_conversion(chosen, converted)
+    expected.write(chosen, made)
+    convert.write(chosen, converted)
 
     def run():
-        adapter.write_actual(chosen, converted, made, actual)
+        run_step.write_actual(chosen, converted, made, actual)
         return arrays(actual)
 
     sound, faulty, given = run(), {}, list(tensors.samples(made / "inputs"))

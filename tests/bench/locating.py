@@ -1,16 +1,16 @@
-"""Plants a fault in a random layer, and scores three ways of finding it on the real LiteRT.
-
-python -m tests.bench.locating [DRAW]
-"""
+"""Plants a fault in a random layer, and scores three ways of finding it on the real LiteRT."""
 
 import collections
 import shutil
-import sys
 from dataclasses import replace
 
 import numpy as np
 
-from tests.bench import quietly
+from parity.locate import inspection
+from parity.sources import simplify
+from parity.steps import convert, expected
+from tests.support import nets
+from tests.support.harness import settings
 
 FAULTS = {
     "kernel transposed": lambda w, r: (
@@ -28,27 +28,19 @@ def planted(frozen, node, fault, random):
     """A copy of the graph in which that node's weights are spoiled."""
     import tensorflow as tf
 
-    from parity.sources import simplify as plain
-
     definition = type(frozen.definition).FromString(frozen.definition.SerializeToString())
     nodes = {one.name: one for one in definition.node}
     values = tf.make_ndarray(nodes[nodes[node].input[1]].attr["value"].tensor)
     spoiled = np.ascontiguousarray(FAULTS[fault](values, random), np.float32)
     if np.allclose(spoiled, values):  # such as rolling a single channel
         spoiled = FAULTS["scale 1.5"](values, random)
-    nodes[node].input[1] = plain.add_constant(definition, f"{node}/spoiled", spoiled)
+    nodes[node].input[1] = simplify.add_constant(definition, f"{node}/spoiled", spoiled)
     return replace(frozen, definition=definition)
 
 
 def cases(scratch, draw):
     """Each case's precision, the nodes with a fault, every layer's errors, and those blamed."""
-    from parity.locate import reproducer as inspect_run
-    from parity.sources import simplify as plain
-    from parity.steps import convert as adapter
-    from parity.steps import reference
     from tests.bench.cases import MODELS, PUBLISHED
-    from tests.conftest import settings
-    from tests.support import nets
 
     random = np.random.default_rng(draw)
     nets.mobilenet(96).save(scratch / "mobilenet.keras")
@@ -58,7 +50,7 @@ def cases(scratch, draw):
         if MODELS and any(w in name for w in ("Resnet", "vww", "kws", "ESPCN"))
     ]
     for file, keys in [(scratch / "mobilenet.keras", {}), *published]:
-        frozen = plain.load(settings(TF_MODEL_FILE_PATH=file, **keys))[1]
+        frozen = simplify.load(settings(TF_MODEL_FILE_PATH=file, **keys))[1]
         weighted = [node.name for node in frozen.definition.node if node.op in WEIGHTED and node.input[0] != "Mfcc"]
         keys = {"TF_OUTPUT_NODE": frozen.fetches[0], "INPUT_RANGE": keys.get("INPUT_RANGE", ""), "SEED": draw}
         for precision in "fp32", "fp16", "int8":
@@ -71,29 +63,28 @@ def cases(scratch, draw):
                 for name in ["converted"] + ["reference"] * (count == 0):
                     shutil.rmtree(scratch / name, ignore_errors=True)
                     (scratch / name).mkdir()
-                    (adapter.write_conversion if name == "converted" else reference.write)(chosen, scratch / name)
-                found, blamed = inspect_run.one_run(chosen, frozen, scratch / "converted", scratch / "reference", 0)
-                yield file.name, precision, nodes, found.rows, blamed
+                    (convert.write if name == "converted" else expected.write)(chosen, scratch / name)
+                found, blamed = inspection.one_run(chosen, frozen, scratch / "converted", scratch / "reference", 0)
+                yield file.name, precision, nodes, found.layers, blamed
 
 
 def main(scratch, draw):
-    from parity.locate import reproducer as inspect_run
 
     score = collections.defaultdict(collections.Counter)
     for name, precision, nodes, rows, blamed in cases(scratch, draw):
-        over = [row for row in rows if row["cumulative"] > inspect_run.own_limit(precision)]
+        over = [row for row in rows if row.cumulative > inspection.own_limit(precision)]
         methods = {
             "Parity: each op's own error": blamed,
             "First cumulative error over the limit": over[:1],
-            "Largest cumulative error": [max(over, key=lambda row: row["cumulative"])] if over else [],
+            "Largest cumulative error": [max(over, key=lambda row: row.cumulative)] if over else [],
         }
         kind = ["sound", "one int8" if precision == "int8" else "one", "two"][len(nodes)]
         for method, named in reversed(methods.items()):
             first = named[: len(nodes)] if nodes else named
-            right = all(any(node in row["nodes"] for row in first) for node in nodes) and (bool(nodes) or not named)
+            right = all(any(node in row.nodes for row in first) for node in nodes) and (bool(nodes) or not named)
             score[method][kind, right] += 1
-        sound = max((row["own"] for row in rows if not set(nodes) & set(row["nodes"])), default=0)
-        faulty = [round(row["own"], 3) for row in rows if set(nodes) & set(row["nodes"])]
+        sound = max((row.own for row in rows if not set(nodes) & set(row.nodes)), default=0)
+        faulty = [round(row.own, 3) for row in rows if set(nodes) & set(row.nodes)]
         print(
             f"{name:22} {precision} {len(rows):3} ops; worst sound {sound:.2g}; faulty {faulty}",
             "" if right else "WRONG",
@@ -111,7 +102,3 @@ def main(scratch, draw):
     ours = score["Parity: each op's own error"]
     hits, misses = (ours["one", right] + ours["one int8", right] for right in (True, False))
     return int(hits < 0.95 * (hits + misses) or ours["sound", False] > 0)
-
-
-if __name__ == "__main__":
-    sys.exit(quietly(main))

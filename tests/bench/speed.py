@@ -13,8 +13,10 @@ import time
 
 import numpy as np
 
-from parity import HOME
-from tests.bench import quietly
+from parity.core.paths import HOME
+from parity.sources import loader
+from tests.support import nets
+from tests.support.harness import make_command, settings
 
 ROUNDS = 3
 BARE = """import sys, numpy as np, tensorflow as tf
@@ -64,12 +66,9 @@ def row(work, seconds, result=""):
 
 
 def pipeline(folder, peer):
-    from parity.sources import tensorflow as model
-    from tests.conftest import make_command, settings
-    from tests.support import nets
 
     nets.mobilenet().save(folder / "net.keras")
-    frozen = model.load(settings(folder, TF_MODEL_FILE_PATH="net.keras")).frozen()
+    frozen = loader.load(settings(folder, TF_MODEL_FILE_PATH="net.keras")).frozen()
     (folder / "net.pb").write_bytes(frozen.definition.SerializeToString())
     (folder / "model.config").write_text(f"TF_MODEL_FILE_PATH=net.pb\nTF_OUTPUT_NODE={frozen.fetches[0]}\n")
     bare = timed(folder, [sys.executable, "-c", BARE, *frozen.feeds, *frozen.fetches])
@@ -148,7 +147,3 @@ def main(scratch, _):
     for part in pipeline, judging:
         part(scratch, bool(importlib.util.find_spec("polygraphy")))
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(quietly(main))

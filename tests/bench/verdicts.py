@@ -1,15 +1,11 @@
-"""Scores the default rule beside five peers' rules, on sound conversions and planted faults.
-
-python -m tests.bench.verdicts [DRAW]      another DRAW than 0 gives other generated inputs
-"""
+"""Scores the default rule beside five peers' rules, on sound conversions and planted faults."""
 
 import collections
-import sys
 
 import numpy as np
 
-from parity.compare import rules as verdict
-from tests.bench import quietly
+from parity.compare import checks
+from parity.compare.rules import Criterion
 
 COSINES = {"fp32": 0.999, "fp16": 0.995, "int8": 0.98}
 # As their tools apply them by default: to one sample, with comparisons that let NaN through where theirs do.
@@ -34,8 +30,8 @@ def rulings(actual, expected, sound, precision):
             label,
             "pass" if all(rule(actual[name][at], expected[name][at], precision) for name in expected) else "fail",
         )
-    criterion = verdict.Criterion(precision)
-    ours = {verdict.judge(n, actual[n][:-1], expected[n][:-1], criterion, actual[n][-1])["verdict"] for n in expected}
+    criterion = Criterion(precision)
+    ours = {checks.judge(n, actual[n][:-1], expected[n][:-1], criterion, actual[n][-1]).verdict for n in expected}
     yield OURS, min(ours, key=["fail", "inconclusive", "pass"].index)
 
 
@@ -72,7 +68,3 @@ def main(scratch, draw):
         "(no fault passes; all fp32 and 85% of all pass; 1 in 16 at most fails)",
     )
     return int(not reached)
-
-
-if __name__ == "__main__":
-    sys.exit(quietly(main))

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.conftest import EXAMPLE
-from tests.steps.test_chain import net
+from tests.support.graphs import net
+from tests.support.harness import EXAMPLE
 
 ODD = "a|<b>&_.config"
 

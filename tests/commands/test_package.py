@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from parity import Error
-from parity.commands import package_source as embed
-from parity.core import cache
-from tests.conftest import EXAMPLE
-from tests.steps.test_chain import net
+from parity.commands import package_source
+from parity.core import disk
+from parity.core.errors import Error
+from tests.support.graphs import net
+from tests.support.harness import EXAMPLE
 
 READER = r"""
 #include <cstdio>
@@ -43,7 +43,7 @@ def shell(script, folder):
     return subprocess.run(script, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
-def test_a_program_links_against_the_package_and_reads_it_back(make, tmp_path):
+def test_a_program_links_against_the_package_and_reads_it_back(parity, tmp_path):
     for value, name in enumerate(["one", "two"], 1):  # Both archives call their object same.o.
         shell(
             f"echo 'int {name}() {{ return {value}; }}' | c++ -xc++ -c - -o same.o && ar rc 'my {name}.a' same.o",
@@ -57,13 +57,13 @@ def test_a_program_links_against_the_package_and_reads_it_back(make, tmp_path):
         "PACKAGE_HEADERS=one.h",
         "PACKAGE_DIR=my p",
     ]
-    files = make(*words).report["files"]
+    files = parity(*words).report["files"]
     (caches := Path(files["actual"], "cache")).mkdir()  # as a device's first pass leaves them
     (caches / f"{ODD.decode()}.bin").write_bytes(bytes(range(256)) * 3)
     (caches / "a.bin").write_bytes(b"\0" + b"17")
     (caches / "mace_run.config").write_bytes(tuning_file({b"z\0\n": [2**32 - 1, 7], ODD: [5]}))
 
-    ended = make(*words, target="package")
+    ended = parity(*words, target="package")
     assert (ended.status, ended.verdict) == (0, "pass"), ended.text
     (tmp_path / "main.cc").write_text(READER)
     assert shell("c++ -Wall -Werror -I 'my p/include' main.cc 'my p/lib/libnet.a' && ./a.out", tmp_path).split() == [
@@ -74,25 +74,25 @@ def test_a_program_links_against_the_package_and_reads_it_back(make, tmp_path):
     sums = (tmp_path / "my p/SHA256SUMS").read_text()
     listed = {line[66:]: line[:64] for line in sums.splitlines()}
     assert {"model.tflite", "report.json", "caches/a.bin", "lib/libnet.a"} <= listed.keys()
-    assert all(cache.sha256(tmp_path / "my p" / name) == digest for name, digest in listed.items())
-    assert make(*words, target="package").status == 0 and (tmp_path / "my p/SHA256SUMS").read_text() == sums
+    assert all(disk.sha256(tmp_path / "my p" / name) == digest for name, digest in listed.items())
+    assert parity(*words, target="package").status == 0 and (tmp_path / "my p/SHA256SUMS").read_text() == sums
 
 
-def test_only_this_very_model_s_pass_is_packaged(make, tmp_path):
+def test_only_this_very_model_s_pass_is_packaged(parity, tmp_path):
     words = [f"TF_MODEL_FILE_PATH={net(tmp_path / 'g.pb', 20)}", "PACKAGE_DIR=p"]
 
     def refused(*more, saying):
-        make(*words, *more, target="package").assert_error(saying)
+        parity(*words, *more, target="package").assert_error(saying)
         assert not (tmp_path / "p").exists()
 
     refused(saying="has not been run")
-    assert make(*words, target="run").status == 0
+    assert parity(*words, target="run").status == 0
     refused(saying="not judged")
-    assert make(*words, "PRECISION=fp16", "TOLERANCE=1e-9").verdict == "fail"
+    assert parity(*words, "PRECISION=fp16", "TOLERANCE=1e-9").verdict == "fail"
     refused("PRECISION=fp16", "TOLERANCE=1e-9", saying="`fail`")
-    assert make(*words, "TOLERANCE=0.2").verdict == "pass"
+    assert parity(*words, "TOLERANCE=0.2").verdict == "pass"
     refused(saying="another RULE, TOLERANCE")
-    converted = Path(make(*words).report["files"]["converted"])
+    converted = Path(parity(*words).report["files"]["converted"])
     refused("RUNTIME=gpu", saying="has not been run")
     refused("MODEL_TAG=my net", saying="namespace")
     refused("PACKAGE_ARCHIVES=g.pb", saying="not a static library")
@@ -103,11 +103,11 @@ def test_only_this_very_model_s_pass_is_packaged(make, tmp_path):
     refused(saying="has not been run")
 
 
-def test_a_folder_of_the_user_s_is_not_replaced(make, tmp_path):
-    assert make("THREADS=4").verdict == "pass"
+def test_a_folder_of_the_user_s_is_not_replaced(parity, tmp_path):
+    assert parity("THREADS=4").verdict == "pass"
     (tmp_path / "p").mkdir()
     (tmp_path / "p/notes").write_text("mine")
-    make("THREADS=4", "PACKAGE_DIR=p", target="package").assert_error("not an earlier package")
+    parity("THREADS=4", "PACKAGE_DIR=p", target="package").assert_error("not an earlier package")
     assert (tmp_path / "p/notes").read_text() == "mine"
 
 
@@ -115,4 +115,4 @@ def test_a_folder_of_the_user_s_is_not_replaced(make, tmp_path):
 def test_a_damaged_tuning_file(tmp_path, spoil):
     (tmp_path / "tuning").write_bytes(spoil(tuning_file({b"key": [1, 2]})))
     with pytest.raises(Error, match="cut short"):
-        embed.read_tuning(tmp_path / "tuning")
+        package_source.read_tuning(tmp_path / "tuning")

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from parity import HOME
+from parity.core.paths import HOME
 
 EXPECTED = np.array([[0.5, -1.25, 3], [4, 0.125, -2]], np.float32)
 

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from parity import HOME, engines
+from parity import engines
 from parity.commands import vendor
-from tests.conftest import EXAMPLE, finish, make_command
-from tests.engines.test_engines import two_inputs
+from parity.core.paths import HOME
+from tests.support.graphs import two_inputs
+from tests.support.harness import EXAMPLE, finish
 from tests.support.nets import save_graph
 
 SITE = Path(sysconfig.get_path("purelib"))
@@ -67,7 +68,7 @@ def test_installed_with_pip(tmp_path, shared_build, route):
         assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(package).namelist()} == {"parity"}
     before = set(os.listdir(site))
     subprocess.run([*pip, "install", *offline, package], check=True)
-    assert {name.split("-")[0] for name in set(os.listdir(site)) - before} == {"parity"}
+    assert {name.split("-")[0] for name in set(os.listdir(site)) - before - {"__pycache__"}} == {"parity"}
     shutil.rmtree(source)
     (tmp_path / "model.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
     ended = finish(
@@ -90,16 +91,38 @@ def test_with_only_numpy_and_tensorflow(make, tmp_path):
     make(f"PYTHON={python}", "ENGINE=onnx").assert_error("no package tf2onnx")
 
 
-def test_init_writes_a_config_that_works(make, tmp_path):
+def test_init_writes_a_config_that_works(make, parity, tmp_path):
     def init(*words):
-        return subprocess.run(make_command(*words, target="init"), cwd=tmp_path, capture_output=True, text=True)
+        return parity(*words, target="init")
 
     save_graph(tmp_path / "it's $g.pb", two_inputs)
-    assert init("MODEL=it's $g.pb", "CONFIG=configs/a.config").returncode == 0
+    assert make("MODEL=it's $g.pb", "CONFIG=configs/a.config", target="init").status == 0
     text = (tmp_path / "configs/a.config").read_text()
     assert "TF_INPUT_NODE=x,x_size\nINPUT_SHAPE=1,6:1,2\n" in text and "# input x_size: int32 [1,2]" in text
-    assert make("CONFIG=configs/a.config").verdict == "pass"
-    assert "exists already" in init("MODEL=it's $g.pb", "CONFIG=configs/a.config").stderr
+    assert parity("CONFIG=configs/a.config").verdict == "pass"
+    assert "exists already" in init("MODEL=it's $g.pb", "CONFIG=configs/a.config").text
     save_graph(tmp_path / "open.pb", lambda new: tf.tanh(new("x", [None, None, 3])))
-    assert init("MODEL=open.pb", "CONFIG=b.config").returncode == 0
+    assert init("MODEL=open.pb", "CONFIG=b.config").status == 0
     assert "# To do: x has the open shape [?,?,3]" in (tmp_path / "b.config").read_text()
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    """A copy as the first release's `make vendor` left it."""
+    names = ["parity", "model.config", *vendor.SCRIPTS]
+    packed = subprocess.run(["git", "archive", "78009ee", *names], cwd=HOME, capture_output=True)
+    if packed.returncode:
+        pytest.skip("needs the project's history")
+    (tmp_path / "copy").mkdir()
+    subprocess.run(["tar", "-x"], cwd=tmp_path / "copy", input=packed.stdout, check=True)
+    return tmp_path / "copy"
+
+
+def test_vendoring_over_the_first_release_leaves_only_the_user_s_files(first_release, tmp_path):
+    (first_release / "parity/engines/mine.py").write_text("mine")
+    (first_release / "parity/mpc/__pycache__").mkdir()
+    (first_release / "parity/mpc/__pycache__/emit.cpython-311.pyc").touch()
+    for target in first_release, tmp_path / "fresh":
+        vendor.vendor(str(target))
+    updated, fresh = ({path.relative_to(top) for path in top.rglob("*")} for top in (first_release, tmp_path / "fresh"))
+    assert updated ^ fresh == {Path("parity/engines/mine.py")}

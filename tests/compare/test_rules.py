@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from parity.compare import measure
-from parity.compare import rules as verdict
+from parity.compare import checks, measure
 from parity.compare.rules import Criterion
+from parity.core import records
+from tests.support.arrays import series
 
 RULES = ["auto", "abs", "max", "cosine"]
 PRECISIONS = ["fp32", "fp16", "int8"]
@@ -15,13 +16,9 @@ def f32(*values):
     return np.array(values, np.float32)
 
 
-def series(seed=0, shape=(1, 6, 6, 3), count=8):
-    return list(np.random.default_rng(seed).standard_normal((count, *shape)).astype(np.float32))
-
-
 def judge(actual, expected, rule=None, precision="fp32", again=None, **more):
     actual, expected = (side if isinstance(side, list) else [side] for side in (actual, expected))
-    return verdict.judge("out", actual, expected, Criterion(precision, rule, **more), again)
+    return records.to_json(checks.judge("out", actual, expected, Criterion(precision, rule, **more), again))
 
 
 def says(*arguments, **keywords):

@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from parity import HOME, Error
 from parity.core import config, keys
+from parity.core.errors import Error
+from parity.core.paths import HOME
 
 
 @pytest.fixture

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import Error
+from parity.core.errors import Error
 from parity.core.tensors import Spec
 from parity.data import samples as inputs
-from tests.conftest import settings
+from parity.data import shapes
+from tests.support.harness import settings
 
 IMAGE = Spec("image", (None, 8, 8, 3), np.dtype("float32"))
 SIZE = Spec("size", (1, 2), np.dtype("int32"))
@@ -18,7 +19,7 @@ def samples(tmp_path):
 
     def draw(*specs, plan=inputs.judged, **keys):
         chosen = settings(tmp_path, **keys)
-        return [np.array(one) for one in zip(*plan(inputs.settle_shapes(list(specs), chosen), chosen), strict=True)]
+        return [np.array(one) for one in zip(*plan(shapes.settle_shapes(list(specs), chosen), chosen), strict=True)]
 
     return draw
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from parity import Error
+from parity.core.errors import Error
 from parity.data import text
 
 

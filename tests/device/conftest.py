@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from parity import HOME
-from tests.conftest import EXAMPLE, finish
+from parity.core.paths import HOME
+from tests.support.harness import EXAMPLE, finish
 
 RIG = HOME / "tests/device/rig.sh"
 
@@ -40,19 +40,6 @@ def rig(rig_starts, tmp_path, shared_build):
         return ended
 
     return run
-
-
-def program(file, script):
-    file.write_text(f"#!/bin/sh\n{script}\n")
-    file.chmod(0o755)
-    return file
-
-
-def adb_that(folder, case):
-    """An environment whose adb is the real one, except as this `case` branch on its arguments says."""
-    (folder / "bin").mkdir()
-    program(folder / "bin/adb", f'case "$*" in\n{case} ;;\nesac\nexec /usr/bin/adb "$@"')
-    return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
 
 
 @pytest.fixture

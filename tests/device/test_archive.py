@@ -9,10 +9,10 @@ import zipfile
 
 import pytest
 
-from parity import Error
-from parity.core import cache
+from parity.core import disk
+from parity.core.errors import Error
 from parity.device import archive
-from tests.conftest import settings
+from tests.support.harness import settings
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def fetch(tmp_path, monkeypatch):
 
         def library(version="1", digest=None):
             url = f"http://127.0.0.1:{server.server_port}/lib-{{version}}-{{abi}}"
-            digest = digest or cache.sha256(tmp_path / f"lib-{version}-x86")
+            digest = digest or disk.sha256(tmp_path / f"lib-{version}-x86")
             return archive.library(
                 settings(tmp_path, LIBRARY_URL=url, LIBRARY_VERSION=version, LIBRARY_SHA256=digest), "x86"
             )
@@ -51,7 +51,7 @@ def test_each_version_is_fetched_once(fetch, tmp_path):
     for version in "12":
         tar(tmp_path / f"lib-{version}-x86", ("lib/a.so.1", version.encode()), ("lib/a.so", tarfile.SYMTYPE, "a.so.1"))
         assert (fetch(version) / "lib/a.so").read_text() == version
-    digest = cache.sha256(tmp_path / "lib-1-x86")
+    digest = disk.sha256(tmp_path / "lib-1-x86")
     (tmp_path / "lib-1-x86").unlink()
     assert (fetch("1", digest) / "lib/a.so").read_text() == "1"
 

@@ -1,7 +1,6 @@
 from pathlib import Path
 
-from tests.device.conftest import program
-from tests.device.test_runners import MAKE
+from tests.support.harness import MAKE, program
 
 
 def test_fifty_cells_on_two_devices(rig, tmp_path, real_runner):

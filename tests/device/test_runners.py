@@ -9,13 +9,12 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from parity import HOME
-from parity.core import cache
-from tests.device.conftest import program
-from tests.sources.test_models import Pair, Total, tflite
+from parity.core import disk
+from parity.core.paths import HOME
+from tests.support.graphs import Pair, Total, tflite
+from tests.support.harness import MAKE, program
 from tests.support.nets import save_graph, weights
 
-MAKE = f"make -s -f {HOME}/Makefile"
 # A stand-in that takes one sample's files, and has the real runner compute it on the CPU.
 ONE_SAMPLE = """one() {
   mkdir -p one/in one/out && cp "$1" one/in/0_0.raw && cd one &&
@@ -111,7 +110,7 @@ def test_the_gpu_s_production_pass_runs_on_the_first_one_s_kernels_and_is_packag
     )
     (kernels,) = (tmp_path / "p/caches").iterdir()
     assert "llvmpipe" in tune and "runtime gpu" in production
-    assert production.count(f"{cache.sha256(kernels)}  ./cache/") == 1  # hashed after the run: used, not rewritten
+    assert production.count(f"{disk.sha256(kernels)}  ./cache/") == 1  # hashed after the run: used, not rewritten
 
 
 def test_gpu_precision_reaches_the_engine(rig):
@@ -239,7 +238,7 @@ def test_the_library_archive_supplies_the_engine(rig, tmp_path):
     shutil.copy(wheel, tmp_path / "litert-7-arm64-v8a.zip")
     config = "ANDROID_ABI=arm64-v8a\nLIBRARY_URL=http://127.0.0.1:8000/litert-{version}-{abi}.zip\nLIBRARY_VERSION=7\n"
     serve = f"read -r < <({sys.executable} -um http.server -b 127.0.0.1 8000 2>served)"
-    ended = rig(f"{serve}; validate && validate", config=config + f"LIBRARY_SHA256={cache.sha256(wheel)}\n")
+    ended = rig(f"{serve}; validate && validate", config=config + f"LIBRARY_SHA256={disk.sha256(wheel)}\n")
     assert ended.status == 0, ended.text
     assert (tmp_path / "served").read_text().count("GET /litert-7-arm64-v8a.zip") == 1
     assert "libpywrap_litert_common.so" in ended.report["device"]["files"]

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from tests.device.conftest import program
-from tests.device.test_runners import MAKE
-from tests.engines.test_engines import keys_for, outside, two_inputs, two_outputs
+from tests.support.engines import keys_for, outside
+from tests.support.graphs import two_inputs, two_outputs
+from tests.support.harness import MAKE, program
 from tests.support.nets import save_graph
 
 

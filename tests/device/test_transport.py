@@ -6,9 +6,8 @@ import sys
 
 import pytest
 
-from parity import HOME
-from tests.conftest import EXAMPLE
-from tests.device.conftest import adb_that, program
+from parity.core.paths import HOME
+from tests.support.harness import EXAMPLE, adb_that, program
 
 
 def test_the_rig_has_no_way_out_and_passes_the_status_on(rig):

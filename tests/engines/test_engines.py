@@ -10,44 +10,21 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import Error, engines
+from parity import engines
 from parity.core import tensors
-from tests.conftest import EXAMPLE, finish, make_command, verdicts
+from parity.core.errors import Error
 from tests.support import nets
+from tests.support.engines import keys_for, outside
+from tests.support.graphs import two_inputs, two_outputs
+from tests.support.harness import EXAMPLE, finish, make_command, verdicts
 from tests.support.nets import save_graph, weights
 
 ENGINES = ["litert", "mnn", "onnx", "paddle", "mace"]
 
 
-def outside(variable, what):
-    if not os.environ.get(variable):
-        pytest.skip(f"needs {what}: set {variable}")
-    return os.environ[variable]
-
-
-def keys_for(engine):
-    if engine == "paddle" and not (engines.own_environment(engine) / "installed.txt").exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Paddle-Lite: make setup ENGINE=paddle")
-    if engine == "mace":
-        home, python = outside("MACE_HOME", "a built MACE"), outside("MACE_PYTHON", "Python with TensorFlow 1")
-        return {"ENGINE": engine, "MACE_HOME": home, "ENGINE_PYTHON": python}
-    return {"ENGINE": engine}
-
-
 @pytest.fixture
-def on(judged, make):
-    """Paddle-Lite lives in another interpreter, so it goes through make."""
-
-    def run(engine, model, **keys):
-        keys = keys_for(engine) | keys
-        if engine != "paddle":
-            return judged(model, **keys)
-        ended = make(f"TF_MODEL_FILE_PATH={model}", *(f"{key}={value}" for key, value in keys.items()))
-        if ended.verdict == "error":
-            raise Error(ended.report["message"])
-        return {one["name"]: one for one in ended.report["outputs"]}
-
-    return run
+def on(judged):
+    return lambda engine, model, **keys: judged(model, **keys_for(engine) | keys)
 
 
 def depthwise_and_batch_norm(new):
@@ -55,19 +32,6 @@ def depthwise_and_batch_norm(new):
     gamma, beta, mean, variance = abs(weights(4, 4)) + 0.5
     x = tf.compat.v1.nn.fused_batch_norm(x, 9 * gamma, 4 * beta, mean, variance, is_training=False)[0]
     tf.identity(tf.nn.max_pool2d(tf.nn.relu6(x), 2, 1, "VALID"), "y")
-
-
-def two_inputs(new):
-    x = tf.matmul(new("x", [1, 6]), weights(6, 2))
-    tf.multiply(x, tf.cast(new("x_size", [1, 2], tf.int32), tf.float32), "y")
-
-
-def two_outputs(new):
-    """The first is used again, inside what an engine would fuse."""
-    x = tf.nn.bias_add(
-        tf.nn.conv2d(new("x", [1, 6, 5, 3]), weights(3, 3, 3, 5), 1, "SAME"), weights(2, 5)[0], name="zeta"
-    )
-    tf.identity(tf.nn.relu(x), "alpha")
 
 
 CASES = {
@@ -180,8 +144,8 @@ def test_published(on, published, engine, name):
         (["BACKEND=vulkan"], "would not reach"),
     ],
 )
-def test_what_cannot_work_is_refused_before_converting(make, tmp_path, words, message):
-    make(*words, "BUILD_DIR=b").assert_error(message)
+def test_what_cannot_work_is_refused_before_converting(parity, tmp_path, words, message):
+    parity(*words, "BUILD_DIR=b").assert_error(message)
     assert not (tmp_path / "b").exists()
 
 
@@ -213,22 +177,24 @@ def variable_files(judged, tmp_path):
     judged(save_graph(tmp_path / "g.pb", build), ENGINE="mnn")
     for file in judged.converted / "model.mnn", judged.actual / "input.mnn", judged.actual / "output.mnn":
         shutil.copy(file, tmp_path)
+    first = tensors.load_sample(judged.reference / "inputs", 0)
     judged("g.pb", ENGINE="mnn", SEED=1)
     shutil.copy(judged.actual / "output.mnn", tmp_path / "other.mnn")
+    return first
 
 
-def test_mnn_variable_files_stand_in_for_tensorflow(make, variable_files, tmp_path):
+def test_mnn_variable_files_stand_in_for_tensorflow(parity, variable_files, tmp_path):
     (tmp_path / "model.config").write_text("ENGINE=mnn\nCONVERTED_MODEL=model.mnn\nINPUT_DATA=input.mnn\nRULE=max\n")
-    ended = make("EXPECTED_DATA=output.mnn")
+    ended = parity("EXPECTED_DATA=output.mnn")
     assert ended.verdict == "pass" and [one["shape"] for one in ended.report["outputs"]] == [[1, 6, 5, 5], [2]], (
         ended.text
     )
-    assert make("EXPECTED_DATA=other.mnn").verdict == "fail"
-    make("EXPECTED_DATA=model.mnn").assert_error("not a file of MNN variables")
+    assert parity("EXPECTED_DATA=other.mnn").verdict == "fail"
+    parity("EXPECTED_DATA=model.mnn").assert_error("not a file of MNN variables")
 
 
 def test_mnn_variable_files_are_inputs_for_any_engine(judged, variable_files):
-    first = next(tensors.samples(judged.reference.parent.parent / "run0/reference/inputs"))
+    first = variable_files
     assert set(verdicts(judged("g.pb", INPUT_DATA="input.mnn")).values()) == {"pass"}
     assert all(map(np.array_equal, first, next(tensors.samples(judged.reference / "inputs"))))
 
@@ -244,7 +210,7 @@ def test_mnn_s_own_test_program_takes_the_variable_files(variable_files, tmp_pat
     assert [b"Correct!" in one for one in said] == [True, False]
 
 
-def test_paddle_lite_s_own_job_from_a_config(make, tmp_path):
+def test_paddle_lite_s_own_job_from_a_config(parity, tmp_path):
     """An optimised model, a picture or text, the integer size, and inline values."""
     keys_for("paddle")
 
@@ -253,18 +219,20 @@ def test_paddle_lite_s_own_job_from_a_config(make, tmp_path):
         tf.matmul(colour, np.float32([[1, 0], [0, 1], [1, 1]])) * tf.cast(new("size", [1, 2], tf.int32), tf.float32)
 
     words = [f"TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}", "ENGINE=paddle"]
-    shutil.copy(make(*words, target="convert").text.strip(), tmp_path / "m.nb")
-    shutil.copy(make(*words, "RUNTIME=cpu", "RUNNER=g.pb", target="convert").text.strip(), tmp_path / "arm.nb")
+    shutil.copy(parity(*words, target="convert").text.splitlines()[-1], tmp_path / "m.nb")
+    shutil.copy(
+        parity(*words, "RUNTIME=cpu", "RUNNER=g.pb", target="convert").text.splitlines()[-1], tmp_path / "arm.nb"
+    )
     (tmp_path / "a.png").write_bytes(tf.io.encode_png(np.full((20, 20, 3), [255, 51, 0], np.uint8)).numpy())
     (tmp_path / "a.txt").write_text("2.0\n" * 64 + "0.2\n" * 64 + "-0.5\n" * 64)
     config = "ENGINE=paddle CONVERTED_MODEL=m.nb IMAGE_MEAN=0.5,0.1,0.2 IMAGE_STD=0.25,0.5,0.4 OUT_VALUES=912,-182.4"
     (tmp_path / "model.config").write_text(f"{config} INPUT_DATA=a.png:608,608".replace(" ", "\n"))
-    assert [make(*more).verdict for more in ([], ["INPUT_DATA=a.txt:608,608"], ["INPUT_DATA=a.txt:608,607"])] == [
+    assert [parity(*more).verdict for more in ([], ["INPUT_DATA=a.txt:608,608"], ["INPUT_DATA=a.txt:608,607"])] == [
         "pass",
         "pass",
         "fail",
     ]
-    make("CONVERTED_MODEL=arm.nb").assert_error("optimised for arm")
+    parity("CONVERTED_MODEL=arm.nb").assert_error("optimised for arm")
 
 
 def test_paddle_lite_is_not_run_on_numpy_2(make, tmp_path):

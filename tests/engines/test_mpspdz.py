@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import HOME, Error
-from parity.sources import tensorflow as model
-from parity.steps import convert as adapter
-from tests.conftest import EXAMPLE, finish, make_command, settings, verdicts
-from tests.engines.test_engines import outside
+from parity.core.errors import Error
+from parity.core.paths import HOME
+from parity.engines.mpc import emit, lower
+from parity.engines.mpc.program import Program
+from parity.sources import loader
+from parity.steps import convert
 from tests.support import mpc_model, nets
+from tests.support.engines import outside
+from tests.support.harness import EXAMPLE, finish, make_command, settings, verdicts
 from tests.support.nets import L, save_graph, weights
 
 nn, v1 = tf.nn, tf.compat.v1
@@ -81,7 +84,7 @@ def case_file(name, folder):
 
 def converted(file, folder, **keys):
     chosen = settings(folder, TF_MODEL_FILE_PATH=file, ENGINE="mpspdz", **keys)
-    adapter.write_conversion(chosen, folder)
+    convert.write(chosen, folder)
     return chosen
 
 
@@ -99,7 +102,7 @@ def home():
 class TestEveryCase:
     def test_on_the_numpy_model(self, name, tmp_path, monkeypatch):
         x = np.random.default_rng(0).uniform(-1, 1, (1, 8, 8, 2)).astype(np.float32)
-        expected = model.load(converted(case_file(name, tmp_path), tmp_path)).run([x])[0]
+        expected = loader.load(converted(case_file(name, tmp_path), tmp_path)).run([x])[0]
         np.testing.assert_allclose(on_the_model(tmp_path, [x], monkeypatch), expected.ravel(), atol=5e-4)
 
     def test_on_the_real_engine_which_the_model_matches(self, name, home, judged, tmp_path, monkeypatch):
@@ -136,7 +139,6 @@ def test_what_is_not_understood_is_refused_by_name(tmp_path, build, why):
 
 
 def test_an_attribute_that_is_not_read_is_an_error(tmp_path, monkeypatch):
-    from parity.engines.mpc import lower
 
     monkeypatch.setitem(lower.OPS, "LeakyRelu", lower.OPS["Relu"])
     with pytest.raises(Error, match="attribute alpha is not handled"):
@@ -144,9 +146,8 @@ def test_an_attribute_that_is_not_read_is_an_error(tmp_path, monkeypatch):
 
 
 def test_names_reach_the_code_only_as_quoted_text(monkeypatch):
-    from parity.engines.mpc import emit, program
 
-    name, layers = "a'\"]\n+exit()#\u00e9\\", program.Program()
+    name, layers = "a'\"]\n+exit()#\u00e9\\", Program()
     layers.named[name] = layers.add("Plain", [2], [2])
     assert mpc_model.execute(emit.driver(layers, [name], settings()), [1, 2], monkeypatch).tolist() == [1, 2]
 
@@ -215,12 +216,12 @@ def classifier(folder, weight=lambda values: values):
     return save_graph(folder / "g.pb", build)
 
 
-def test_as_a_drop_in_it_prints_only_layer_code(make, tmp_path):
+def test_as_a_drop_in_it_prints_only_layer_code(parity, tmp_path):
     def printed(file):
         return subprocess.run([sys.executable, HOME / "convert.py", file], cwd=tmp_path, capture_output=True, text=True)
 
     frozen = printed(classifier(tmp_path))
-    driver = Path(make("ENGINE=mpspdz", "TF_MODEL_FILE_PATH=g.pb", target="convert").text.strip())
+    driver = Path(parity("ENGINE=mpspdz", "TF_MODEL_FILE_PATH=g.pb", target="convert").text.splitlines()[0])
     assert (frozen.returncode, frozen.stdout, frozen.stderr) == (0, driver.with_suffix(".layers").read_text(), "")
     for resource in False, True:
         variables = printed(classifier(tmp_path, lambda values, r=resource: v1.Variable(values, use_resource=r)))
@@ -234,7 +235,7 @@ def test_the_stock_tf_mpc_runs_it(home, tmp_path):
         (tmp_path / folder).mkdir()
     (tmp_path / "Scripts/process-tf.py").write_text(f'#!/bin/sh\nexec {sys.executable} {HOME}/convert.py "$@"')
     (tmp_path / "Scripts/process-tf.py").chmod(0o755)
-    loaded = model.load(settings(TF_MODEL_FILE_PATH=classifier(tmp_path)))
+    loaded = loader.load(settings(TF_MODEL_FILE_PATH=classifier(tmp_path)))
     subprocess.run(
         [sys.executable, home / "compile.py", "-R", "64", home / "Programs/Source/tf.mpc", "g.pb"],
         cwd=tmp_path,

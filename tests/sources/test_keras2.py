@@ -6,9 +6,9 @@ import h5py
 import numpy as np
 import pytest
 
-from parity import Error
-from parity.sources import tensorflow as model
-from tests.conftest import settings
+from parity.core.errors import Error
+from parity.sources import loader
+from tests.support.harness import settings
 from tests.support.nets import weights
 
 X = weights(2, 4, seed=9)[:1] * 3
@@ -42,7 +42,7 @@ def computed(tmp_path):
                 group = root.create_group(name)
                 group.attrs["weight_names"] = [key.encode() for key in arrays]
                 group.update(arrays)
-        return model.load(settings(tmp_path, TF_MODEL_FILE_PATH="old.h5")).run([x])[0]
+        return loader.load(settings(tmp_path, TF_MODEL_FILE_PATH="old.h5")).run([x])[0]
 
     return run
 

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from parity import HOME, Error
-from parity.core import cache, tensors
-from tests.conftest import EXAMPLE, verdicts
+from parity.core import records, tensors
+from parity.core.errors import Error
+from parity.core.paths import HOME
 from tests.support import nets
+from tests.support.graphs import Pair, Total, tflite
+from tests.support.harness import EXAMPLE, verdicts
 from tests.support.nets import L, save_graph, weights
 
 v1 = tf.compat.v1
@@ -20,17 +22,6 @@ v1 = tf.compat.v1
 
 def dense(x, name=None, seed=0):
     return tf.tanh(x @ weights(x.shape[-1], 4, seed=seed), name)
-
-
-class Pair(tf.Module):
-    """Two inputs and two outputs of one shape, so that only names tell them apart."""
-
-    def __init__(self):
-        self.kernel = tf.Variable(weights(4, 4))
-
-    @tf.function(input_signature=[tf.TensorSpec([None, 4], name="right"), tf.TensorSpec([None, 4], name="left")])
-    def __call__(self, right, left):
-        return {"zeta": tf.nn.relu(right @ self.kernel, "hidden") - left, "alpha": tf.tanh(right + 2 * left)}
 
 
 @pytest.fixture
@@ -61,7 +52,7 @@ def test_a_graph_cut_in_the_middle(judged):
         EXAMPLE, TF_INPUT_NODE="block1/relu:0", TF_OUTPUT_NODE="logits,block2/conv", OUTPUT_SHAPE="1,5:1,8,8,16"
     )
     assert verdicts(output) == {"logits": "pass", "block2/conv": "pass"}
-    assert tensors.listing(judged.reference / "inputs")["tensors"][0]["shape"] == [1, 16, 16, 8]
+    assert records.listing_in(judged.reference / "inputs").tensors[0].shape == (1, 16, 16, 8)
 
 
 def test_a_cut_at_the_second_result_of_an_op(judged, tmp_path):
@@ -124,7 +115,7 @@ def test_unknown_rank(judged, tmp_path):
     )
     with pytest.raises(Error, match="no shape for x; set INPUT_SHAPE"):
         judged(file)
-    assert judged(file, INPUT_SHAPE="1,6,5,1")["y"]["shape"] == (1, 6, 5, 2)
+    assert judged(file, INPUT_SHAPE="1,6,5,1")["y"]["shape"] == [1, 6, 5, 2]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +164,7 @@ def test_keras_cut_at_layers(judged, tmp_path):
     layers = [L.Dense(6, name="a"), L.Dropout(0.5), L.Dense(4, name="b"), L.Dense(2)]
     keras.Sequential([keras.Input((3,)), *layers]).save(tmp_path / "m.keras")
     assert judged("m.keras", TF_INPUT_NODE="a", TF_OUTPUT_NODE="b")["b"]["verdict"] == "pass"
-    assert tensors.listing(judged.reference / "inputs")["tensors"][0]["shape"] == [1, 6]
+    assert records.listing_in(judged.reference / "inputs").tensors[0].shape == (1, 6)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
@@ -187,27 +178,10 @@ def test_a_recurrent_saved_model_with_an_open_batch(judged, tmp_path):
     assert verdicts(judged("lstm")) == {"output_0": "pass"}
 
 
-class Total(tf.Module):
-    def __init__(self, keeps):
-        self.keeps, self.total = keeps, tf.Variable(tf.zeros([1, 4]))
-
-    @tf.function(input_signature=[tf.TensorSpec([1, 4], name="x")])
-    def __call__(self, x):
-        y = x + self.total
-        self.total.assign(y * self.keeps)
-        return {"y": y}
-
-
-def tflite(module, file):
-    tf.saved_model.save(module, str(file.with_suffix("")))
-    file.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(file.with_suffix(""))).convert())
-    return file
-
-
 def test_a_stateful_model_is_compared_as_a_sequence(judged, tmp_path):
     tf.saved_model.save(Total(0.5), str(tmp_path / "total"))
     assert verdicts(judged("total")) == {"y": "pass"}
-    assert "stateful" in cache.read_json(judged.reference / "about.json")["notes"][0]
+    assert "stateful" in records.reference_in(judged.reference).notes[0]
     assert verdicts(judged("total", CONVERTED_MODEL=tflite(Total(0.0), tmp_path / "forgets.tflite"))) == {"y": "fail"}
 
 
@@ -215,7 +189,7 @@ def test_a_stateful_keras_model(judged, tmp_path):
     layer = L.SimpleRNN(3, stateful=True, unroll=True, name="y")
     keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), layer]).save(tmp_path / "m.keras")
     assert verdicts(judged("m.keras")) == {"y": "pass"}
-    assert cache.read_json(judged.reference / "about.json")["stateful"]
+    assert records.reference_in(judged.reference).stateful
 
 
 def test_state_on_the_engine_alone_fails_even_inside_the_limit(judged, tmp_path):
@@ -263,7 +237,7 @@ def test_a_converted_model_with_int8_in_and_out(judged, tmp_path):
     assert judged(EXAMPLE, CONVERTED_MODEL="q.tflite")["probabilities"]["verdict"] == "pass"
     assert judged(EXAMPLE, CONVERTED_MODEL="q.tflite", PRECISION="fp32")["probabilities"]["verdict"] == "fail"
     assert judged(EXAMPLE, CONVERTED_MODEL="q.tflite", INPUT_RANGE="-4,4")["probabilities"]["verdict"] == "fail"
-    assert "clipped" in tensors.listing(judged.actual)["notes"][0]
+    assert "clipped" in records.execution_in(judged.actual).notes[0]
 
 
 @pytest.mark.parametrize(

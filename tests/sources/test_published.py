@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from parity import Error
-from tests.conftest import verdicts
+from parity.core.errors import Error
+from tests.support.harness import verdicts
 
 RESNET, VWW, KWS = "mlperf-tiny/pretrainedResnet", "mlperf-tiny/vww_96", "mlperf-tiny/kws_ref_model"
 CAT, HAND = "photos/cat_256.png", "hand-gesture/keypoint_classifier"

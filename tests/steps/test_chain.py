@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import resource
 import shutil
 import signal
@@ -12,12 +13,12 @@ import time
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from parity import HOME
-from parity.core import cache
-from tests.conftest import EXAMPLE, finish, make_command
-from tests.support.nets import save_graph, weights
+from parity.core import disk
+from parity.core.paths import HOME
+from tests.support.graphs import net
+from tests.support.harness import EXAMPLE, finish, make_command
+from tests.support.nets import weights
 
 
 def stand_in(file, script):
@@ -25,10 +26,6 @@ def stand_in(file, script):
     file.write_text(f"#!/bin/sh\n{script}\n")
     file.chmod(0o755)
     return f"ENGINE_PYTHON={file}"
-
-
-def net(file, seed):
-    return save_graph(file, lambda new: tf.matmul(new("x", [None, 5]), weights(5, 3, seed=seed), name="y"))
 
 
 def test_the_example_passes_from_a_copy_in_an_awkward_folder(tmp_path):
@@ -41,36 +38,36 @@ def test_the_example_passes_from_a_copy_in_an_awkward_folder(tmp_path):
     assert (ended.status, ended.verdict) == (0, "pass"), ended.text
     assert ended.text.startswith("a $b `c` 'd' \"e\" #f on ") and ended.text.splitlines()[-1].startswith("PASS")
     assert len(ended.text.splitlines()) == 7 and "latency" in ended.text and "8/8" in ended.text
-    assert ended.report["hashes"]["model"] == cache.sha256(EXAMPLE) and ended.report["latency_ms"]["runs"] == 8
+    assert ended.report["hashes"]["model"] == disk.sha256(EXAMPLE) and ended.report["latency_ms"]["runs"] == 8
     assert not (copy / ".venv").exists()
 
 
-def test_a_config_of_mace_s_time_runs_as_it_is(make, tmp_path):
+def test_a_config_of_mace_s_time_runs_as_it_is(parity, tmp_path):
     keys = f"TF_MODEL_FILE_PATH={EXAMPLE} TF_INPUT_NODE=image TF_OUTPUT_NODE=probabilities INPUT_SHAPE=1,32,32,3"
     keys += " OUTPUT_SHAPE=1,5 MODEL_TAG=mobile_net ANDROID_ABI=armeabi-v7a RUNTIME=local TUNING_OR_NOT=1"
     (tmp_path / "model.config").write_text((keys + " LIMIT_OPENCL_KERNEL_TIME=0 DSP_MODE=0").replace(" ", "\r\n"))
-    assert make().verdict == "pass"
+    assert parity().verdict == "pass"
 
 
-def test_only_what_changed_is_rebuilt_and_nothing_old_is_judged(make, tmp_path):
+def test_only_what_changed_is_rebuilt_and_nothing_old_is_judged(parity, tmp_path):
     def built():
         return {file.name: file.stat().st_mtime_ns for file in (tmp_path / "b").glob("[rc][eo][fn]*") if file.is_dir()}
 
     words = ["TF_MODEL_FILE_PATH=g.pb", "BUILD_DIR=b"]
     stamp = net(tmp_path / "g.pb", 0).stat()
-    first, before = make(*words), built()
-    assert make(*words, "RULE=abs", "TOLERANCE=50").verdict == "inconclusive"
+    first, before = parity(*words), built()
+    assert parity(*words, "RULE=abs", "TOLERANCE=50").verdict == "inconclusive"
     assert first.verdict == "pass" and built() == before and len(before) == 2
 
     shutil.copy(first.report["files"]["converted"], tmp_path / "old.tflite")
     os.utime(net(tmp_path / "g.pb", 1), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    failed = make(*words, "CONVERTED_MODEL=old.tflite")
+    failed = parity(*words, "CONVERTED_MODEL=old.tflite")
     assert (failed.status, failed.verdict) == (2, "fail") and "FAIL" in failed.text and "PASS" not in failed.text
 
     next((tmp_path / "b").glob(f"{os.path.basename(failed.report['files']['reference'])}/expected/0/*")).unlink()
-    assert make(*words).verdict == "pass"
+    assert parity(*words).verdict == "pass"
     (tmp_path / "b/mine.o").touch()
-    make(*words, target="clean")
+    parity(*words, target="clean")
     assert os.listdir(tmp_path / "b") == ["mine.o"]
 
 
@@ -100,15 +97,15 @@ def test_script_by_script(tmp_path, shared_build):
         ended.assert_error("has not been run")
 
 
-def test_inline_values_stand_in_for_tensorflow(make, tmp_path):
+def test_inline_values_stand_in_for_tensorflow(parity, tmp_path):
     shutil.copy(
-        make(f"TF_MODEL_FILE_PATH={net(tmp_path / 'g.pb', 0)}").report["files"]["converted"], tmp_path / "m.tflite"
+        parity(f"TF_MODEL_FILE_PATH={net(tmp_path / 'g.pb', 0)}").report["files"]["converted"], tmp_path / "m.tflite"
     )
     (tmp_path / "model.config").write_text("CONVERTED_MODEL=m.tflite\nINPUT_DATA=1,0,0,0,0\n")
     right = [f"{value:.4f}" for value in weights(5, 3)[0]]
-    endings = [make("OUT_VALUES=" + ",".join(values)) for values in (right, right[::-1], right[:2])]
+    endings = [parity("OUT_VALUES=" + ",".join(values)) for values in (right, right[::-1], right[:2])]
     assert [one.verdict for one in endings] == ["pass", "fail", "inconclusive"] and "partial" in endings[2].text
-    make("OUT_VALUES=,").assert_error("no numbers")
+    parity("OUT_VALUES=,").assert_error("no numbers")
 
 
 @pytest.mark.parametrize(
@@ -190,13 +187,15 @@ def test_an_interruption(make, tmp_path, shared_build, number, during):
     assert (child.returncode, said) == (2, "ERROR Interrupted before a verdict; run it again.\n")
     assert json.loads((tmp_path / "report.json").read_text())["verdict"] == "error"
     assert not list(shared_build.glob("*.tmp"))
-    with pytest.raises(ProcessLookupError):
-        os.killpg(child.pid, 0)
+    states = subprocess.run(["ps", "-A", "-o", "pgid=,state="], capture_output=True, text=True, check=True).stdout
+    left = [state for group, state in map(str.split, states.splitlines()) if int(group) == child.pid]
+    assert set(left) <= {"Z"}  # An orphan that has ended stays listed until init gets round to it.
 
 
-def test_runs_at_once_share_a_cache_and_keep_their_own_verdicts(make, tmp_path):
+def test_runs_at_once_share_a_cache_and_keep_their_own_verdicts(parity, tmp_path):
     shutil.copy(
-        make(f"TF_MODEL_FILE_PATH={net(tmp_path / 'other.pb', 1)}").report["files"]["converted"], tmp_path / "o.tflite"
+        parity(f"TF_MODEL_FILE_PATH={net(tmp_path / 'other.pb', 1)}").report["files"]["converted"],
+        tmp_path / "o.tflite",
     )
     common = [f"TF_MODEL_FILE_PATH={net(tmp_path / 'g.pb', 0)}", "BUILD_DIR=b"]
     extras = [[], [], ["CONVERTED_MODEL=o.tflite"]]
@@ -212,7 +211,7 @@ def test_a_terminal_sees_progress(make, tmp_path, shared_build):
     (tmp_path / "model.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'\nSEED=78\nBUILD_DIR={shared_build}\n")
     screen, terminal = pty.openpty()
     subprocess.run(make_command(target="reference"), cwd=tmp_path, stderr=terminal, check=True)
-    assert b"TensorFlow: 1 s" in os.read(screen, 4096)
+    assert re.search(rb"TensorFlow: \d+ s", os.read(screen, 4096))
 
 
 def test_help_lists_targets_and_keys(make):

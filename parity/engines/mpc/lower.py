@@ -1,4 +1,4 @@
-"""From a plain TensorFlow graph to layers. OPS, at the end, is the table of what is understood."""
+"""From a simplified TensorFlow graph to layers. OPS, at the end, is the table of what is understood."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity import Error
+from parity.core.errors import Error
 from parity.core.tensors import Array
 from parity.engines.mpc.program import Program, Shape, View, packed
 from parity.sources import graph
@@ -175,7 +175,7 @@ def concatenation(node: Node) -> View:
     axis, parts, reached = int(node.constant(-1)) % len(node.shape), [], 0
     for at in range(len(node.operands) - 1):
         if math.prod(node.operands[at].shape):
-            parts.append((node.view(at), [reached * (other == axis) for other in range(len(node.shape))]))
+            parts.append((node.view(at), [reached if other == axis else 0 for other in range(len(node.shape))]))
             reached += node.operands[at].shape[axis]
     return node.program.paste(node.shape, parts)
 
@@ -297,13 +297,14 @@ def lower_node(node: Node) -> View:
     return result
 
 
-def lower(plain: Graph) -> Program:
+def lower(frozen: Graph) -> Program:
     """The first layer holds all the inputs, one after another. Each output ends as a whole layer."""
-    loaded, program, constants = graph.imported(plain.definition), Program(), {}
-    shapes = [tuple(loaded.get_tensor_by_name(graph.full(feed)).shape) for feed in plain.feeds]
+    loaded, program, constants = graph.imported(frozen.definition), Program(), {}
+    shapes = [tuple(loaded.get_tensor_by_name(graph.full(feed)).shape) for feed in frozen.feeds]
     starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
     program.add("Plain", starts[-1:], starts[-1:])
-    program.named = {feed: View(0, s, packed(s), at) for feed, s, at in zip(plain.feeds, shapes, starts, strict=False)}
+    for feed, shape, start in zip(frozen.feeds, shapes, starts, strict=False):
+        program.named[feed] = View(0, shape, packed(shape), start)
     for op in loaded.get_operations():
         if op.type == "Const":
             constants[op.name] = tf.make_ndarray(op.get_attr("value"))
@@ -315,7 +316,7 @@ def lower(plain: Graph) -> Program:
                 raise Error(
                     f"MP-SPDZ cannot take the node {op.name} ({op.type}): {why}; replace it, or cut it off."
                 ) from why
-    for fetch in plain.fetches:
+    for fetch in frozen.fetches:
         if fetch not in program.named:
             raise Error(
                 f"MP-SPDZ cannot reveal {fetch}, a constant or an op's later result; leave it out of TF_OUTPUT_NODE."

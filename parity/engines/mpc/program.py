@@ -29,7 +29,7 @@ class View:
         return replace(self, shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))
 
     def broadcast(self, shape: Shape) -> View:
-        strides = [stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        strides = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(strides)) + tuple(strides))
 
     def part(self, start: Sequence[int], shape: Sequence[int]) -> View:
@@ -76,7 +76,8 @@ class Program:
     def map(self, function: str, *operands: View | Array, numbers: Sequence[float] = (), guess: bool = False) -> View:
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         views = [self.view(operand).broadcast(shape) for operand in operands]
-        return self.add("Map", shape, shape, function, views, list(numbers), *[(), "add", True] * guess)
+        as_guess = [(), "add", True] if guess else []  # no window, and tf.mpc prints the result as its guess
+        return self.add("Map", shape, shape, function, views, list(numbers), *as_guess)
 
     def fold(self, how: str, axes: int, *views: View, function: str = "copy") -> View:
         """Over the views' last so many axes."""

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import tempfile
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
-from parity import Error
-from parity.core import cache
-from parity.core import workdir as run
-from parity.engines.mpc import emit, lower
-from parity.sources import simplify as plain
-from parity.sources import tensorflow as model
+from parity.core import model_files, process, workdir
+from parity.core.errors import Error
+from parity.steps import start
 
 
 def without_variables(file: Path, folder: Path) -> Path:
     """That script's users bring their weights in a file of their own, so a variable needs no more than its shape."""
-    definition = model.parse(file, tf.compat.v1.GraphDef())
+    import numpy as np
+    import tensorflow as tf
+
+    from parity.sources import simplify, tensorflow
+
+    definition = tensorflow.parse(file, tf.compat.v1.GraphDef())
     for node in definition.node:
         if node.op in ("Variable", "VariableV2", "VarHandleOp"):
             ones = np.ones(
                 tf.TensorShape(node.attr["shape"].shape), tf.as_dtype(node.attr["dtype"].type).as_numpy_dtype
             )
             holder = tf.compat.v1.GraphDef()
-            plain.add_constant(holder, node.name, ones)
+            simplify.add_constant(holder, node.name, ones)
             node.CopyFrom(holder.node[0])
         elif node.op == "ReadVariableOp":
             node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
@@ -34,13 +35,24 @@ def without_variables(file: Path, folder: Path) -> Path:
     return folder / "graph.pb"
 
 
-def main(run_folder: str) -> None:
-    config = run.load(run_folder).config
-    file = cache.model_path(config)
+def write_layers(run_folder: str) -> None:
+    from parity.engines.mpc import emit, lower
+    from parity.sources import simplify
+
+    config = workdir.load(run_folder).config
+    file = model_files.model_path(config)
     if file.is_file() and file.suffix not in (".h5", ".hdf5", ".keras"):
         config = dataclasses.replace(config, tf_model_file_path=without_variables(file, Path(run_folder)))
-    frozen = plain.load(config)[1]
+    frozen = simplify.load(config)[1]
     program = lower.lower(frozen)
     if len(frozen.fetches) > 1:
         raise Error(f"tf.mpc has one output; add TF_OUTPUT_NODE= with one of {', '.join(frozen.fetches)}.")
     Path(run_folder, "layers").write_text(emit.layer_code(program))
+
+
+def layer_code(graph: str, settings: list[str]) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        own = [f"TF_MODEL_FILE_PATH={graph}", "ENGINE=mpspdz", f"BUILD_DIR={scratch}"]
+        with start.opened(os.devnull, *settings, *own) as run:
+            process.call_logged(process.command_for(write_layers, run.folder), "Converting")
+            return (run.folder / "layers").read_text()

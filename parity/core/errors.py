@@ -1,0 +1,67 @@
+"""What stops a step, and one sentence for the user about it."""
+
+from __future__ import annotations
+
+import errno
+import re
+import sys
+from pathlib import Path
+
+
+class Error(Exception):
+    """A problem that the user can mend. The message says what happened, then what to do."""
+
+    def __init__(self, message: str = "", *, cause: str | None = None, log: Path | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.cause = cause  # the kind of fault, for the report's field of that name
+        self.log = log  # where the failed child's command and output are
+
+    def __str__(self) -> str:
+        return f"{self.message} Log: {self.log}" if self.log else self.message
+
+
+class NeedsSetting(Error):
+    """The model leaves its inputs, outputs or shapes open, and the user has to name them."""
+
+
+class Reported(Error):
+    """The terminal and the report have been told already."""
+
+
+def gist(problem: object) -> str:
+    """The telling part of a library's message, which may run to pages."""
+    text = str(getattr(problem, "message", problem))
+    text = re.sub(r"\x1b\[[0-9;]*m|\{\{[^}]*\}\}", "", text)  # colours, and TensorFlow's {{node ...}} marks
+    text = text.split("Exception encountered:")[-1].split("Original stack trace")[0]
+    if "Detected at node" in text:  # TensorFlow puts a stack trace first, and the reason last.
+        after_trace = text.split("most recent call last):")[-1].strip("\n")
+        text = re.split(r"\n\n|\n(?=\S)", after_trace)[-1]
+    text = " ".join(text.split()).rstrip(".")
+    if len(text) > 300:
+        return text[:300] + " [...]"
+    return text or type(problem).__name__
+
+
+def last_line(output: str) -> str:
+    return gist(output.strip().rpartition("\n")[2] or "it said nothing")
+
+
+def as_error(problem: BaseException) -> Error:
+    return problem if isinstance(problem, Error) else Error(explain(problem))
+
+
+def explain(problem: BaseException) -> str:
+    if isinstance(problem, Error):
+        return str(problem)
+    if isinstance(problem, KeyboardInterrupt):
+        return "Interrupted before a verdict; run it again."
+    if isinstance(problem, MemoryError):
+        return "Out of memory; use a smaller INPUT_SHAPE or fewer SAMPLES."
+    if isinstance(problem, ModuleNotFoundError):
+        return f"{sys.executable} has no package {problem.name}; install it there, or let `make setup` make .venv."
+    if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"The disk is full ({problem.strerror}); free some space or set BUILD_DIR to another disk."
+    if isinstance(problem, OSError) and problem.filename:
+        return f"Cannot use {problem.filename}: {problem.strerror}; check the path and its permissions."
+    return f"Unexpected {type(problem).__name__}: {gist(problem)}."

@@ -1,0 +1,322 @@
+"""What the steps tell each other and the user, and the only code that turns it into JSON and back.
+
+The field names are those in the JSON files, which users keep: add fields, and never rename or remove one.
+"""
+
+import enum
+import math
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from parity.core import disk
+
+Record = TypeVar("Record")
+WORST_FIRST = ("fail", "error", "inconclusive", "pass")
+EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
+
+
+class Absent(enum.Enum):
+    """For a field in which null is an answer: ABSENT leaves it out of the JSON, and None writes null."""
+
+    ABSENT = enum.auto()
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+ABSENT = Absent.ABSENT
+
+
+def optional() -> Any:
+    """A field that is left out of the JSON while it is None."""
+    return field(default=None, metadata={"optional": True})
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A folder of tensors. That of the inputs also says which outputs belong to them."""
+
+    samples: int
+    tensors: list[TensorInfo]
+    outputs: list[str] = field(default_factory=list)
+    aliases: dict[str, list[str]] = field(default_factory=dict)  # what else a converter may have called a tensor
+    sha256: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        return [tensor.name for tensor in self.tensors]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What was learnt about the model while its expected outputs were computed."""
+
+    model: str | None = None  # its SHA-256
+    seconds: float = 0
+    stateful: bool = False
+    random: list[str] = field(default_factory=list)  # outputs that differ each time
+    fixed: list[str] = field(default_factory=list)  # outputs that no varying input leads to
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What an engine's converter did. Parity fills in the last three fields."""
+
+    precision: str
+    notes: list[str] = field(default_factory=list)
+    inputs: list[str] | None = optional()  # the engine's names for the reference's inputs, in their order
+    outputs: list[str] | None = optional()
+    in_order: bool = False  # the file keeps the order of the reference's tensors, whatever their names
+    file: str = ""
+    sha256: str = ""
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Device:
+    serial: str
+    model: str
+    abi: str
+    android: bool  # else a Linux board
+    files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of the model, runner and libraries pushed
+
+
+@dataclass(frozen=True)
+class Execution:
+    """One run of an engine over all samples."""
+
+    engine: str  # its name and version
+    times_ms: list[float] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    device: Device | None = optional()
+
+
+@dataclass(frozen=True)
+class Element:
+    sample: int
+    index: list[int]
+    actual: float
+    expected: float
+
+
+@dataclass(frozen=True)
+class Agreement:
+    agree: int
+    of: int
+
+
+@dataclass(frozen=True)
+class Output:
+    """The verdict on one output. Its message continues a sentence that starts with the output's name."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    rule: str
+    limit: float
+    value: float | None = None
+    worst: Element | None = None
+    max_abs_error: float | None = optional()
+    rms_error: float | None = optional()
+    cosine: float | None = optional()
+    magnitude: float | None = optional()
+    spread: float | Absent | None = ABSENT
+    top1: Agreement | None = optional()
+    passing_tolerance: float | Absent | None = ABSENT
+    partial: bool | None = optional()
+    baseline: float | Absent | None = ABSENT
+    note: str | None = optional()
+    verdict: str = "error"
+    message: str = ""
+    cause: str | None = optional()
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One op of the engine, by the reference's nodes that it stands for."""
+
+    name: str
+    nodes: list[str]
+    own: float | None = None
+    cumulative: float | None = None
+    verdict: str | None = None  # of the model cut after it, if bisection tried that
+    inputs: list[str] | None = optional()  # the layers or model inputs that it reads
+    feeds: list[str] | None = optional()  # the model inputs that lead to it
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A frozen graph as layers, for cutting it."""
+
+    layers: list[Layer]
+    feeds: list[str]
+    fetches: list[str]
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where an engine parts from the reference."""
+
+    layers: list[Layer] = field(default_factory=list)
+    blamed: list[Layer] = field(default_factory=list)  # the worst first
+    finding: str | None = None
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str  # as docs/locating.md lists them
+    advice: str
+
+
+@dataclass(frozen=True)
+class Latency:
+    median: float
+    min: float
+    max: float
+    runs: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """docs/verdicts.md describes each field."""
+
+    format: int = 1
+    verdict: str = "error"
+    message: str = ""
+    outputs: list[Output] = field(default_factory=list)
+    cause: str | None = None
+    culprit: Layer | None = None
+    notes: list[str] | None = optional()
+    engine: str | None = optional()
+    runtime: str | None = optional()
+    precision: str | None = optional()
+    samples: int | None = optional()
+    latency_ms: Latency | Absent | None = ABSENT
+    model_bytes: int | None = optional()
+    settings: dict[str, Any] | None = optional()
+    hashes: dict[str, str | None] | None = optional()
+    versions: dict[str, str | None] | None = optional()
+    device: Device | Absent | None = ABSENT
+    files: dict[str, str] | None = optional()
+    host_verdict: str | None = optional()
+    fp32_verdict: str | None = optional()
+    layers: list[Layer] | None = optional()
+    culprits: list[Layer] | None = optional()
+    finding: str | Absent | None = ABSENT
+    reproducer: str | None = optional()
+
+    @property
+    def decisive(self) -> Output:
+        """The first of the outputs with the worst verdict."""
+        return min(self.outputs, key=lambda output: WORST_FIRST.index(output.verdict))
+
+    def with_outputs(self, outputs: list[Output]) -> "Report":
+        """A copy that holds these outputs, and the verdict, message and cause that follow from them."""
+        worst = replace(self, outputs=outputs).decisive
+        message = f"{worst.name} {worst.message}"
+        if worst.verdict == "pass" and len(outputs) > 1:
+            message = f"All {len(outputs)} outputs match the reference."
+        report = replace(self, outputs=outputs, verdict=worst.verdict, message=message, cause=worst.cause)
+        return report.with_notes(*(output.note for output in outputs if output.note))
+
+    def with_notes(self, *notes: str) -> "Report":
+        return replace(self, notes=list(dict.fromkeys([*(self.notes or []), *notes])))
+
+
+@dataclass(frozen=True)
+class Cell:
+    config: str
+    engine: str
+    precision: str
+    runtime: str
+    device: str = ""
+    verdict: str = ""  # empty until it has run
+    report: Report | None = None
+    settings: list[str] | None = optional()  # the KEY=value words to run it with, until it has run
+
+    @property
+    def label(self) -> list[str]:
+        return [self.config, self.engine, self.precision, self.runtime, self.device]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    plan: str  # a hash of what was asked for, which all its shards share
+    shards: list[int]
+    of: int
+    cells: list[Cell]
+    format: int = 1
+    verdict: str = "error"
+    message: str = ""
+    outputs: list[Output] = field(default_factory=list)  # These three are empty, so that it reads as any report does.
+    cause: None = None
+    culprit: None = None
+
+
+def to_json(value: Any) -> Any:
+    """Records become dicts. JSON has no NaN or infinity, so those become text."""
+    if is_dataclass(value):
+        pairs = [(entry, getattr(value, entry.name)) for entry in fields(value)]
+        kept = [(entry, part) for entry, part in pairs if part is not None or "optional" not in entry.metadata]
+        return {entry.name: to_json(part) for entry, part in kept if part is not ABSENT}
+    if isinstance(value, dict):
+        return {name: to_json(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(part) for part in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
+
+
+def decode(kind: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, UnionType):
+        return decode(get_args(kind)[0], value)  # The other members are None and Absent.
+    if is_dataclass(kind) and isinstance(kind, type):
+        return from_json(kind, value)
+    if get_origin(kind) in (list, tuple):
+        return get_origin(kind)(decode(get_args(kind)[0], part) for part in value)
+    if kind is float and value in ("nan", "inf", "-inf"):
+        return float(value)
+    return value
+
+
+def from_json(kind: type[Record], saved: Any) -> Record:
+    """Fields that the record does not have are passed over. A missing one that it needs is a TypeError."""
+    types = {entry.name: entry.type for entry in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: decode(types[name], value) for name, value in dict(saved).items() if name in types})
+
+
+def read(kind: type[Record], file: Path) -> Record:
+    return from_json(kind, disk.read_json(file))
+
+
+def write(file: Path, record: object) -> None:
+    disk.write_json(file, to_json(record))
+
+
+def reference_in(folder: Path) -> Reference:
+    return read(Reference, folder / "about.json")
+
+
+def conversion_in(folder: Path) -> Conversion:
+    return read(Conversion, folder / "about.json")
+
+
+def listing_in(folder: Path) -> Listing:
+    return read(Listing, folder / "tensors.json")
+
+
+def execution_in(folder: Path) -> Execution:
+    return read(Execution, folder / "tensors.json")

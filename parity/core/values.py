@@ -1,0 +1,157 @@
+"""Turns the text of a key into its value. A parser raises ValueError with what it would have taken."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MAX_ELEMENTS = 2**29
+LITERAL_VALUES = r"(?i)(([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false)\s*(,\s*|$))+"
+
+# A parser gets the value and the folders that a relative path may start from.
+Parser = Callable[[str, "list[str]"], Any]
+
+
+def text(value: str, _: list[str]) -> str:
+    return value
+
+
+def path(value: str, bases: list[str]) -> Path:
+    places = [Path(base, os.path.expanduser(value)) for base in bases]
+    return next((place for place in places if os.path.lexists(place)), places[0])
+
+
+def new_path(value: str, bases: list[str]) -> Path:
+    return path(value, bases[:1])
+
+
+def program(value: str, bases: list[str]) -> str:
+    return str(path(value, bases)) if "/" in value else value
+
+
+def names(value: str, _: list[str]) -> list[str]:
+    found = [name.strip().removesuffix(":0") for name in value.split(",")]
+    if "" in found or len(set(found)) < len(found):
+        raise ValueError("names separated by commas, each once")
+    return found
+
+
+def choice(*allowed: str) -> Parser:
+    def parse(value: str, _: list[str]) -> str:
+        if value.lower() not in allowed:
+            raise ValueError("one of " + ", ".join(allowed))
+        return value.lower()
+
+    return parse
+
+
+def whole(low: int, high: int) -> Parser:
+    def parse(value: str, _: list[str]) -> int:
+        if not (re.fullmatch(r"[0-9]{1,20}", value) and low <= int(value) <= high):
+            raise ValueError(f"a whole number from {low} to {high}")
+        return int(value)
+
+    return parse
+
+
+def numbers(value: str, _: list[str]) -> list[float]:
+    try:
+        found = [float(part) for part in value.strip("[]() ").split(",")]
+    except ValueError:
+        found = [math.nan]
+    if not all(map(math.isfinite, found)):
+        raise ValueError("finite numbers separated by commas")
+    return found
+
+
+def amount(value: str, bases: list[str]) -> float:
+    if not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
+        raise ValueError("a number from 0 up with a decimal point, such as 0.01; colons separate several")
+    return numbers(value, bases)[0]
+
+
+def interval(value: str, bases: list[str]) -> tuple[float, float]:
+    found = numbers(value, bases)
+    if len(found) != 2 or found[0] > found[1]:
+        raise ValueError("LOW,HIGH with the lower first, such as 0,255")
+    return found[0], found[1]
+
+
+def shape(value: str, _: list[str]) -> tuple[int | None, ...]:
+    bare = value.strip("[](), ")
+    parts = [part.strip() for part in bare.split(",")] if bare else []
+    if not all(re.fullmatch(r"0*[1-9][0-9]{0,30}|-1|\?|None", part) for part in parts):
+        raise ValueError("sizes from 1 up separated by commas, such as 1,224,224,3")
+    sizes = tuple(int(part) if part.isdigit() else None for part in parts)
+    if len(sizes) > 16 or math.prod(size or 1 for size in sizes) > MAX_ELEMENTS:
+        raise ValueError(f"a shape within the limit of 16 axes and {MAX_ELEMENTS:,} elements")
+    return sizes
+
+
+def words(value: str, _: list[str]) -> list[str]:
+    try:
+        return shlex.split(value)
+    except ValueError:
+        raise ValueError("words as for a shell, with every quote closed") from None
+
+
+def digest(value: str, _: list[str]) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", value.lower()):
+        raise ValueError("64 hexadecimal digits")
+    return value.lower()
+
+
+def device_path(value: str, _: list[str]) -> str:
+    if not re.fullmatch("(/[^/\n]+){2,}/?", value):
+        raise ValueError("an absolute path at least two folders deep")
+    return value.rstrip("/")
+
+
+def each(parse: Parser) -> Parser:
+    """One value per tensor, separated by colons. An empty one is None."""
+    return lambda value, bases: [parse(part.strip(), bases) if part.strip() else None for part in value.split(":")]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input's entry in INPUT_DATA: literal values or files, for the input named or the one at this position."""
+
+    name: str
+    literal: str
+    files: list[Path]
+
+
+def matching(pattern: str, bases: list[str]) -> list[Path]:
+    """What the pattern matches in the first of these folders in which it matches anything."""
+    for base in bases:
+        if found := glob.glob(os.path.join(glob.escape(base), os.path.expanduser(pattern))):
+            return sorted(map(Path, found))
+    return []
+
+
+def source(value: str, bases: list[str]) -> Source:
+    name = ""
+    if "=" in value and not matching(value, bases):
+        name, value = (part.strip() for part in value.split("=", 1))
+    if re.fullmatch(LITERAL_VALUES, value):
+        return Source(name, value, [])
+    place = path(value, bases)
+    if place.is_file():
+        return Source(name, "", [place])
+    found = sorted(place.iterdir()) if place.is_dir() else matching(value, bases)
+    files = [file for file in found if is_sample(file)]
+    if not files:
+        raise ValueError(f"numbers, or a file, folder or pattern that holds samples; nothing is at {place}")
+    return Source(name, "", files)
+
+
+def is_sample(file: Path) -> bool:
+    """False for what file managers leave in a folder of samples."""
+    return file.is_file() and file.name[0] != "." and file.name.lower() not in ("thumbs.db", "desktop.ini")

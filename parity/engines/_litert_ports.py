@@ -1,0 +1,98 @@
+"""The inputs and outputs of a .tflite file: their names, their quantisation, and which of the reference's each is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity.core import records, tensors
+from parity.core.errors import Error
+from parity.core.keys import Config
+from parity.core.tensors import Array
+from parity.core.wording import show_shape
+from parity.device.runner_commands import Slot
+from parity.engines import _binding
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the converted model."""
+
+    names: list[str]  # its keys in the signature, then its tensor's name
+    index: int
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+    scale: float
+    zero: int
+
+    def encode(self, values: Array, notes: set[str]) -> Array:
+        name = self.names[0]
+        if values.dtype == self.dtype:
+            return values
+        if not (self.scale and values.dtype.kind == "f"):
+            raise Error(f"The converted model takes {self.dtype} for {name}, not {values.dtype}; convert it again.")
+        steps, limits = np.rint(values / self.scale) + self.zero, np.iinfo(self.dtype)
+        low, high = ((limit - self.zero) * self.scale for limit in (limits.min, limits.max))
+        if ((steps < limits.min - 1) | (steps > limits.max + 1)).any():
+            notes.add(f"{name} was clipped to what the converted model takes; check INPUT_RANGE={low:.4g},{high:.4g}")
+        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+
+    def decode(self, values: Array, wanted: str) -> Array:
+        if self.scale and wanted.startswith("float"):
+            return np.asarray((values.astype(np.float64) - self.zero) * self.scale, wanted)
+        return values
+
+
+def ports(loaded: Any) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs of the main graph."""
+    signatures = loaded._get_full_signature_list()
+    if len(signatures) > 1:
+        raise Error(f"The converted model has several signatures ({', '.join(signatures)}); convert one alone.")
+
+    def port(side: str, detail: dict[str, Any]) -> Port:
+        keys = [key for one in signatures.values() for key, index in one[side].items() if index == detail["index"]]
+        return Port(
+            names=[*keys, detail["name"].removesuffix(":0")],
+            index=detail["index"],
+            shape=tuple(None if size < 0 else int(size) for size in detail["shape_signature"]),
+            dtype=np.dtype(detail["dtype"]),
+            scale=detail["quantization"][0],
+            zero=detail["quantization"][1],
+        )
+
+    ins = [port("inputs", detail) for detail in loaded.get_input_details()]
+    return ins, [port("outputs", detail) for detail in loaded.get_output_details()]
+
+
+def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tuple[list[Port], list[Port]]:
+    """The ports in the order of the reference's tensors. Open sizes are set to the reference's."""
+    ins, outs = ports(loaded)
+    given = records.listing_in(reference / "inputs").tensors
+    if len(ins) != len(given):
+        raise Error(f"The converted model has {len(ins)} inputs, not {len(given)}; check TF_INPUT_NODE.")
+    if not records.conversion_in(converted).in_order:
+        places = _binding.places(config, reference, [port.names for port in ins], [port.names for port in outs])
+        ins, outs = [ins[at] for at in places[0]], [outs[at] for at in places[1]]
+    for port, tensor in zip(ins, given, strict=True):
+        if not tensors.fits(tensor.shape, port.shape):
+            shapes = f"{show_shape(port.shape)} for {tensor.name}, not {show_shape(tensor.shape)}"
+            raise Error(f"The converted model takes {shapes}; check INPUT_SHAPE, or convert it again.")
+        if None in port.shape:
+            loaded.resize_tensor_input(port.index, tensor.shape)
+    return ins, outs
+
+
+def slots(loaded: Any) -> tuple[list[Slot], list[Slot]]:
+    """The inputs and the outputs as a device's runner sees them, in the model's own order."""
+    ins, outs = ports(loaded)
+    if any(None in port.shape for port in ins):
+        loaded.allocate_tensors()  # which works out the outputs' shapes
+
+    def slot(port: Port, detail: dict[str, Any]) -> Slot:
+        key = port.names[0] if len(port.names) > 1 else ""
+        return Slot(detail["name"], key, tuple(detail["shape"]), port.dtype, resized=None in port.shape)
+
+    return list(map(slot, ins, loaded.get_input_details())), list(map(slot, outs, loaded.get_output_details()))

@@ -1,0 +1,54 @@
+"""What follows every fail: whether the device, the precision or the way an input is read is its cause."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from parity.compare import causes
+from parity.core import records
+from parity.core.errors import Error
+from parity.core.records import Cause, Output, Report
+from parity.core.workdir import Run
+from parity.locate import inspection
+from parity.steps import rerun
+
+GROSS = 0.1  # of the spread; a misread input does at least that
+AT_FP32 = {
+    "pass": "At fp32 it passes, so the precision is the cause; `make locate` ranks the layers.",
+    "fail": "At fp32 it fails too.",
+}
+
+
+def may_be_an_input_fault(run: Run, output: Output) -> bool:
+    if output.cause or not output.worst or run.config.stands_in or records.reference_in(run.reference).stateful:
+        return False
+    return not (output.max_abs_error or 0) < GROSS * (output.spread or output.magnitude or 0)
+
+
+def with_input_fault(run: Run, report: Report) -> Report:
+    worst, file = report.decisive, run.folder / "cause.json"
+    with contextlib.suppress(Error):  # The fail stands without a cause.
+        run.call("Looking for the cause", inspection.write_input_fault, worst.name, report.fp32_verdict)
+    if not file.exists():
+        return report
+    named = causes.named(worst, records.read(Cause, file))
+    return report.with_outputs([named if output is worst else output for output in report.outputs])
+
+
+def explain(run: Run, report: Report) -> Report:
+    """The verdict is never touched."""
+    if report.verdict != "fail" or report.cause == "regression":
+        return report
+    config, sentences = run.config, []
+    if report.device:
+        verdict, sentence = rerun.on_host(run)
+        report = replace(report, host_verdict=verdict)
+        sentences.append(sentence)
+    if report.precision in ("fp16", "int8") and not config.converted_model and config.runtime != "dsp":
+        verdict = rerun.at_fp32(run).verdict
+        report = replace(report, fp32_verdict=verdict)
+        sentences.append(AT_FP32.get(verdict, "At fp32 it gives no verdict."))
+    if may_be_an_input_fault(run, report.decisive):
+        report = with_input_fault(run, report)
+    return replace(report, message=" ".join([report.message, *sentences]))

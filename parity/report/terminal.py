@@ -1,0 +1,96 @@
+"""A report as text for the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from parity.core.records import ABSENT, Layer, Output, Report
+from parity.core.wording import number, printable
+
+
+def title(report: Report) -> str:
+    """What ran, and where. Saved tensors have no title."""
+    if not (report.engine and report.settings and report.versions):
+        return ""
+    settings, device = report.settings, report.device
+    name = settings.get("MODEL_TAG") or Path(settings.get("TF_MODEL_FILE_PATH") or settings["CONVERTED_MODEL"]).name
+    where = f"{report.runtime} of {device.model} {device.serial} ({device.abi})" if device else "local"
+    return f"{name} on {report.versions['engine']}, {report.precision}, {where}, {report.samples} samples"
+
+
+def rows(outputs: list[Output]) -> list[list[str]]:
+    found = [["output", "shape", "rule", "value", "limit", "max abs", "top-1", "verdict"]]
+    for output in outputs:
+        shape = "x".join(map(str, output.shape)) or "scalar"
+        value, limit = number(output.value, output.limit), number(output.limit, output.value)
+        top1 = f"{output.top1.agree}/{output.top1.of}" if output.top1 else "-"
+        largest = number(output.max_abs_error)
+        found.append([printable(output.name), shape, output.rule, value, limit, largest, top1, output.verdict])
+    return found
+
+
+def aligned(cells: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def details(outputs: list[Output]) -> Iterator[str]:
+    for output in outputs:
+        worst = output.worst
+        if worst and (output.verdict != "pass" or len(outputs) <= 3):
+            values = f"actual {number(worst.actual, worst.expected)}, expected {number(worst.expected, worst.actual)}"
+            yield f"worst element: {output.name}{worst.index} in sample {worst.sample}: {values}"
+        if output.passing_tolerance is None:
+            yield f"tolerance that would have passed {output.name}: none that would still refuse a wrong answer"
+        elif output.passing_tolerance is not ABSENT:
+            yield f"tolerance that would have passed {output.name}: {output.passing_tolerance}"
+
+
+def culprit_line(layer: Layer) -> str:
+    nodes = layer.nodes if len(layer.nodes) <= 6 else [*layer.nodes[:3], "...", *layer.nodes[-2:]]
+    own = "" if layer.own is None else f", own error {layer.own:.3g}"
+    return f"culprit: {', '.join(nodes)}{own}"
+
+
+def reproducer_command(report: Report) -> str:
+    folder = Path(str(report.reproducer))
+    if "CONVERTED_MODEL" in (report.settings or {}) and (folder / "actual.npy").exists():
+        # The fault may lie in the user's own file, and a new conversion of the layer would then be sound.
+        return f"validate.py --expected {folder}/expected.npy --actual {folder}/actual.npy"
+    return f"make validate CONFIG={folder}/model.config"
+
+
+def location(report: Report) -> Iterator[str]:
+    """What `make locate` found."""
+    if report.layers is None:
+        return
+    yield from map(culprit_line, (report.culprits or [])[:3])
+    if not report.culprits:
+        yield f"culprit: none among {len(report.layers)} layers"
+    if report.finding:
+        yield f"finding: {report.finding}"
+    losses = sorted(((layer.name, layer.own) for layer in report.layers if layer.own), key=lambda loss: -loss[1])
+    if losses and report.precision != "fp32":
+        yield "layers that lose most: " + ", ".join(f"{name} {own:.2g}" for name, own in losses[:5])
+    if report.reproducer:
+        yield f"reproducer: {reproducer_command(report)}"
+
+
+def lines(report: Report, file: Path | None) -> Iterator[str]:
+    if heading := title(report):
+        yield heading
+    yield from aligned(rows(report.outputs))
+    yield from details(report.outputs)
+    if times := report.latency_ms:
+        yield f"latency: {times.median:.3g} ms median, {times.min:.3g} to {times.max:.3g} over {times.runs} runs"
+    yield from location(report)
+    for note in report.notes or []:
+        yield f"note: {note}"
+    if file:
+        yield f"report: {file}"
+    yield f"{report.verdict.upper()} {report.message}"
+
+
+def text(report: Report, file: Path | None = None) -> str:
+    return "\n".join(map(printable, lines(report, file)))

@@ -1,0 +1,56 @@
+"""The one record that every kind of source gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.core.errors import NeedsSetting, gist
+from parity.core.tensors import Array, Spec
+from parity.sources import graph
+from parity.sources.graph import Graph
+
+
+@dataclass(frozen=True)
+class Model:
+    inputs: list[Spec]
+    outputs: list[str]
+    run: Callable[[list[Array]], list[Array]]
+    graph: Graph  # as it runs, variables and all
+    freeze: Callable[[], Any]  # that graph's definition, with constants for variables and its functions inlined
+    aliases: dict[str, list[str]]  # what else a converter may have called an input or output
+    export: Callable[[Path], tuple[Path, str]] | None = None  # as a SavedModel and signature, which keep state
+    open_rank: tuple[str, ...] = ()  # inputs that declare no shape, and are fed a scalar
+
+    @property
+    def stateful(self) -> bool:
+        return graph.keeps_state(self.graph)
+
+    def frozen(self) -> Graph:
+        return graph.cut(replace(self.graph, definition=self.freeze()), self.inputs)
+
+    def refusal(self, values: list[Array]) -> str:
+        """Why TensorFlow refuses these inputs, or nothing."""
+        try:
+            self.run(values)
+        except (tf.errors.OpError, ValueError) as problem:
+            return gist(problem)
+        return ""
+
+    def compute(self, values: list[Array]) -> list[Array]:
+        """As `run`, with errors for the user."""
+        try:
+            results = [np.asarray(result) for result in self.run(values)]
+        except (tf.errors.OpError, ValueError) as problem:
+            refusal = f"TensorFlow cannot run the model: {gist(problem)}"
+            raise NeedsSetting(f"{refusal}; check INPUT_SHAPE and INPUT_RANGE.") from problem
+        for name, result in zip(self.outputs, results, strict=True):
+            if result.dtype.kind not in "biufc":
+                remedy = "stop before it with TF_OUTPUT_NODE"
+                raise NeedsSetting(f"The output {name} is not numbers that NumPy holds; {remedy}.")
+        return results

@@ -1,0 +1,180 @@
+"""Writes a reference folder: `inputs/`, and in `expected/` what TensorFlow computes from them.
+
+Both hold one sample more than was asked for: the first again, after all the others.
+"""
+
+from __future__ import annotations
+
+import math
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from parity import engines
+from parity.core import disk, model_files, records, tensors
+from parity.core.errors import Error
+from parity.core.keys import Config, spread_over
+from parity.core.records import Reference
+from parity.core.tensors import Array, Spec
+from parity.core.wording import show_shape
+from parity.data import mnn_variables, samples, shapes
+from parity.engines import _binding
+
+if TYPE_CHECKING:
+    from parity.sources.model import Model
+
+
+def require_room(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        sizes = f"the samples need {needed / 1e6:,.1f} MB and {free / 1e6:,.1f} MB are free"
+        raise Error(f"The disk is too full: {sizes}; free some space, move BUILD_DIR, or lower SAMPLES or INPUT_SHAPE.")
+
+
+def save_inputs(folder: Path, specs: list[Spec], drawn: Iterable[list[Array]], count: int, **facts: Any) -> None:
+    require_room(folder.parent, (count + 1) * sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs))
+    for at, values in enumerate(drawn):
+        tensors.save_sample(folder, at, values)
+        if at == 0:
+            tensors.save_sample(folder, count, values)
+    digest = disk.sha256(*sorted(folder.glob("*/*.npy")))
+    tensors.finish(folder, [spec.name for spec in specs], count + 1, sha256=digest, **facts)
+
+
+def check_shapes(names: list[str], results: list[Array], config: Config) -> None:
+    for name, result, asked in zip(
+        names, results, spread_over(config.output_shape, names, "OUTPUT_SHAPE"), strict=True
+    ):
+        if asked and not tensors.fits(asked, result.shape):
+            raise Error(
+                f"OUTPUT_SHAPE gives {show_shape(asked)}, but {name} is {show_shape(result.shape)}; correct it."
+            )
+
+
+def differ(one: Array, other: Array) -> bool:
+    """By more than the order of a sum can explain."""
+    if one.shape != other.shape or one.dtype.kind not in "fc":
+        return not np.array_equal(one, other)
+    return not np.allclose(one, other, rtol=0, atol=1e-5 * float(np.nanmax(abs(one), initial=0)), equal_nan=True)
+
+
+def subsampled(result: Array) -> Array:
+    return result.reshape(-1)[:: result.size // 4096 + 1].real.astype(float)
+
+
+def most_varied(model: Model, plan: samples.Plan) -> list[int]:
+    """Which samples to judge: the real ones, and out of a larger draw those that move the outputs furthest apart."""
+    drawn = samples.affordable(model.inputs, 2**21, plan.count, 64)
+    if drawn == plan.count or len(plan.real) == plan.count:
+        return list(range(plan.count))
+    rows = [list(map(subsampled, model.compute(plan.sample(at)))) for at in range(drawn)]
+    same_sizes = len({tuple(map(len, row)) for row in rows}) == 1
+    if not (same_sizes and np.isfinite([np.hstack(row) for row in rows]).all()):
+        return list(range(plan.count))
+    centred = (np.array(output) - np.mean(output, 0) for output in zip(*rows, strict=True))
+    points = np.hstack([output / (np.linalg.norm(output) or 1) for output in centred])  # Each output counts alike.
+    chosen = list(range(max(1, len(plan.real))))
+    while len(chosen) < plan.count:
+        distance = np.min([np.linalg.norm(points - points[at], axis=1) for at in chosen], 0)
+        distance[chosen] = -1
+        chosen.append(int(distance.argmax()))
+    return sorted(chosen)
+
+
+def differing(model: Model, one: list[Array], other: list[Array]) -> set[str]:
+    return {name for name, a, b in zip(model.outputs, one, other, strict=True) if differ(a, b)}
+
+
+def random_outputs(model: Model, folder: Path, count: int) -> list[str]:
+    """Those for which the model gives another answer to the same input."""
+    from parity.sources import graph
+
+    found: set[str] = set()
+    if not model.stateful:
+        found = differing(model, *(tensors.load_sample(folder / "expected", at) for at in (count, 0)))
+    if graph.draws_random(model.graph):
+        for values, results in zip(
+            tensors.samples(folder / "inputs"), tensors.samples(folder / "expected"), strict=True
+        ):
+            found |= differing(model, results, model.compute(values))
+    return sorted(found)
+
+
+def fixed_outputs(model: Model, plan: samples.Plan, folder: Path) -> list[str]:
+    """Those that stand still because no input that varies leads to them, provided that another output moves."""
+    from parity.sources import graph
+
+    first, moved = tensors.load_sample(folder / "expected", 0), set()
+    for results in tensors.samples(folder / "expected"):
+        moved |= {name for name, a, b in zip(model.outputs, results, first, strict=True) if not np.array_equal(a, b)}
+    if model.stateful or not 0 < len(moved) < len(model.outputs):
+        return []
+    frozen = model.frozen()
+    varying = [name for name, feed in zip(frozen.feeds, plan.feeds, strict=True) if not feed.fixed]
+    fetches = zip(model.outputs, frozen.fetches, strict=True)
+    return [name for name, fetch in fetches if name not in moved and not graph.depends(frozen, fetch, varying)]
+
+
+def write_computed(config: Config, folder: Path) -> Reference:
+    from parity.sources import loader
+
+    model = loader.load(config)
+    plan = samples.judged(model.inputs, config)
+    notes = plan.notes
+    if not config.input_data:
+        notes += [f"{name} declares no shape and was fed a scalar" for name in model.open_rank]
+    if model.stateful:
+        notes.append("the model is stateful in TensorFlow too, so the samples are compared as one sequence")
+    drawn = iter(plan) if model.stateful else map(plan.sample, most_varied(model, plan))
+    save_inputs(folder / "inputs", model.inputs, drawn, plan.count, outputs=model.outputs, aliases=model.aliases)
+    started = time.monotonic()
+    for at, values in enumerate(tensors.samples(folder / "inputs")):
+        results = model.compute(values)
+        if at == 0:
+            check_shapes(model.outputs, results, config)
+            require_room(folder, 2 * (plan.count + 1) * sum(result.nbytes for result in results))
+        tensors.save_sample(folder / "expected", at, results)
+    seconds = time.monotonic() - started
+    tensors.finish(folder / "expected", model.outputs, plan.count + 1)
+    return Reference(
+        model=model_files.model_hash(config),
+        seconds=seconds,
+        stateful=model.stateful,
+        random=random_outputs(model, folder, plan.count),
+        fixed=fixed_outputs(model, plan, folder),
+        notes=notes,
+    )
+
+
+def write_stand_in(config: Config, folder: Path) -> Reference:
+    """With OUT_VALUES or EXPECTED_DATA there is one sample: that to which those values belong."""
+    if config.tf_model_file_path:
+        from parity.sources import loader
+
+        model = loader.load(config)
+        specs, outputs, aliases = model.inputs, model.outputs, model.aliases
+    else:
+        specs, outputs = engines.load(config.engine).describe(config)
+        specs, outputs, aliases = shapes.settle_shapes(specs, config), config.tf_output_node or outputs, {}
+    plan = samples.judged(specs, config)
+    if len(plan.real) > 1:
+        mismatch = f"The expected values are one sample's, but INPUT_DATA holds {len(plan.real)}"
+        raise Error(f"{mismatch}; give that one alone.")
+    if config.expected_data:
+        saved = mnn_variables.read(config.expected_data, config)
+        outputs = outputs if config.tf_model_file_path or config.tf_output_node else list(saved)
+        wanted = {name: aliases.get(name, []) for name in outputs}
+        places = _binding.bind(wanted, [[name] for name in saved], config.converted_outputs, "CONVERTED_OUTPUTS")
+        for sample in 0, 1:
+            tensors.save_sample(folder / "expected", sample, [list(saved.values())[at] for at in places])
+        tensors.finish(folder / "expected", outputs, 2)
+    save_inputs(folder / "inputs", specs, [plan.sample(0)], 1, outputs=outputs, aliases=aliases)
+    return Reference()
+
+
+def write(config: Config, folder: Path) -> None:
+    learnt = write_stand_in(config, folder) if config.stands_in else write_computed(config, folder)
+    records.write(folder / "about.json", learnt)

@@ -1,0 +1,52 @@
+"""The names under which a run's results are cached. The key table decides which keys go into each."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from parity import engines
+from parity.core import cache, keys, model_files
+from parity.core.keys import KEYS, Affects, Config
+
+
+def contents(config: Config, names: list[str]) -> dict[str, Any]:
+    """These keys' values. The model counts by the bytes of all its files, and the precision as it takes effect."""
+    values = config.values_of(names)
+    if values.get("TF_MODEL_FILE_PATH"):
+        values["TF_MODEL_FILE_PATH"] = model_files.model_hash(config)
+    if values.get("CONVERTED_MODEL"):
+        values["CONVERTED_MODEL"] = list(engines.supplied_files(config).values())
+    if "PRECISION" in values and not config.converted_model:  # A supplied file has a say when the key is not set.
+        values["PRECISION"] = config.wanted_precision
+    return values
+
+
+def reference_name(config: Config) -> str:
+    affects = Affects.REFERENCE | Affects.STAND_IN if config.stands_in else Affects.REFERENCE
+    return cache.name("reference", contents(config, keys.affecting(affects)), config.splits_samples)
+
+
+def conversion_keys(config: Config) -> list[str]:
+    affects = Affects.CONVERSION | Affects.CALIBRATION if config.calibrates else Affects.CONVERSION
+    names = [name for name in keys.affecting(affects) if KEYS[name].serves(config.engine)]
+    if config.converted_model:  # It is taken as it is, whatever it is compared with.
+        names = [name for name in names if not KEYS[name].affects & Affects.REFERENCE]
+    return names + list(engines.declared(config.engine, "CONVERSION_KEYS") or [])
+
+
+def engine_packages(config: Config) -> dict[str, str]:
+    """The versions in the engine's own environment, if it has one."""
+    python = shutil.which(config.engine_python or engines.own_environment(config.engine) / "bin/python")
+    return cache.versions(Path(python).parent.parent.glob("lib/python*/site-packages")) if python else {}
+
+
+def conversion_name(config: Config) -> str:
+    tools = [sorted(engine_packages(config).items()), engines.hook("fingerprint", config)]
+    return cache.name("converted", contents(config, conversion_keys(config)), config.wanted_precision, tools)
+
+
+def run_name(config: Config, reference: str, conversion: str, is_probe: bool = False) -> str:
+    """Other engines' keys count too: runs are never reused, so a name too many costs nothing."""
+    return cache.name("run", reference, conversion, contents(config, keys.affecting(Affects.RUN)), is_probe)

@@ -1,0 +1,94 @@
+"""The Makefile's chain in Python, for whatever has to validate by itself: a retry, a bisection, a matrix's cell."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+from concurrent import futures
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from parity.core import config, disk, process, records, workdir
+from parity.core.errors import Error
+from parity.core.keys import KEYS, Affects
+from parity.core.paths import HOME
+from parity.core.records import Report
+from parity.core.workdir import Run
+from parity.steps import convert, judge, reference
+from parity.steps import run as run_step
+
+NO_LIMIT = 10**9  # run_device.sh keeps its own time limits
+
+
+def make_both_sides(run: Run) -> None:
+    """The reference and the conversion, side by side. The first to fail stops the other."""
+    with futures.ThreadPoolExecutor() as pool:
+        steps = [pool.submit(reference.ensure, run), pool.submit(convert.ensure, run)]
+        try:
+            for step in futures.as_completed(steps):
+                step.result()
+        except BaseException:
+            (run.folder / "stop").touch()
+            raise
+
+
+def run_engine(run: Run) -> None:
+    command = ["env", f"PYTHON={sys.executable}", "bash", str(HOME / "run_device.sh"), "--no-judge", str(run.folder)]
+    try:
+        process.call(command, f"Running {run.config.engine}", run.folder / "log", NO_LIMIT, grace=15)
+    except Error:
+        if (run.folder / "error").exists():  # It has said why.
+            raise process.unpack((run.folder / "error").read_bytes()) from None
+        raise
+
+
+def chain(run: Run, device_lock: Path | None = None) -> Report:
+    """All steps of an open run. While the engine runs it holds the lock, if one is given."""
+    make_both_sides(run)
+    turn: AbstractContextManager[None] = disk.locked(device_lock) if device_lock else contextlib.nullcontext()
+    with turn:
+        run_engine(run)
+    return judge.judge(run)
+
+
+def probe(run: Run, given: config.Given, keep_outputs: Path | None = None) -> Report:
+    """The report of the chain under other settings. It neither writes a report nor replaces a kept run."""
+    given = {name: value for name, value in given.items() if not KEYS[name].affects & Affects.BASELINE}
+    given |= {"REPORT": (os.devnull, ["/"]), "BUILD_DIR": (str(run.config.build_dir), ["/"])}
+    folder = workdir.begin(given, run.config.build_dir)
+    try:
+        (folder / "probe").touch()
+        report = chain(workdir.load(folder))
+        if keep_outputs:
+            (folder / "actual").rename(keep_outputs)
+        return report
+    except Error as problem:
+        return Report(message=str(problem))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def at_fp32(run: Run) -> Report:
+    """The same conversion at full precision, which an engine's own precision mode must not undo."""
+    given = {name: value for name, value in run.given.items() if not KEYS[name].sets_precision}
+    return probe(run, given | {"PRECISION": ("fp32", [])})
+
+
+def on_host(run: Run) -> tuple[str, str]:
+    """The same converted model's verdict on this machine, and what that says of a failure on the device."""
+    folder, precision = run.folder / "host", records.conversion_in(run.converted).precision
+    try:
+        seconds = run_step.time_limit(run, on_device=False)
+        process.call(run_step.host_command(run, folder), "Trying the host", run.log, seconds)
+        verdict = Report().with_outputs(judge.judge_outputs(run.config, precision, run.reference, folder)).verdict
+    except Error:
+        verdict = "error"
+    meanings = {
+        "pass": "The same converted model passes on the host, so the fault lies with the device or its runner.",
+        "fail": "The same converted model fails on the host too, so look at the conversion first.",
+    }
+    return verdict, meanings.get(
+        verdict, f"On the host the same converted model gives no verdict ({verdict}); try RUNTIME=local."
+    )

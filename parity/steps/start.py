@@ -1,0 +1,112 @@
+"""Opens a run for a config, after refusing what cannot work. From then on every error reaches the report."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from parity import engines
+from parity.core import config, model_files, workdir
+from parity.core.errors import Error
+from parity.core.keys import KEYS, Config
+from parity.core.workdir import Run
+from parity.report import files
+from parity.steps import baseline
+
+
+def check_engine(settings: Config) -> None:
+    engine = settings.engine
+    if not engines.supports(engine, settings.runtime, settings.wanted_precision):
+        supported = engines.declared(engine, "SUPPORTS").items()
+        offer = "; ".join(f"{runtime}: {', '.join(precisions)}" for runtime, precisions in supported)
+        asked = f"RUNTIME={settings.runtime} with PRECISION={settings.wanted_precision}"
+        raise Error(f"ENGINE={engine} does not support {asked}; choose from {offer}.")
+    for name, value in settings.values_of(list(KEYS)).items():
+        if value and KEYS[name].refused_elsewhere and not KEYS[name].serves(engine):
+            raise Error(f"{name} would not reach ENGINE={engine}; leave it out.")
+    if settings.engine_python and not shutil.which(settings.engine_python):
+        raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
+    with contextlib.suppress(ModuleNotFoundError):  # Nothing is installed yet. The conversion asks again.
+        engines.hook("check", settings)
+
+
+def check_files(settings: Config) -> None:
+    if settings.tf_model_file_path or not (settings.stands_in and settings.converted_model):
+        model_files.model_path(settings)
+    if settings.converted_model and not settings.converted_model.is_file():
+        raise Error(f"There is no file at {settings.converted_model}; correct CONVERTED_MODEL.")
+    if settings.baseline:
+        baseline.read(settings.baseline)
+    if settings.out_values and settings.expected_data:
+        raise Error("OUT_VALUES and EXPECTED_DATA both stand in for TensorFlow; set one of them.")
+    if settings.expected_data and not (settings.expected_data.is_file() and settings.input_data):
+        raise Error(f"EXPECTED_DATA needs a file at {settings.expected_data}, and the INPUT_DATA that it belongs to.")
+
+
+def check_runner(settings: Config) -> None:
+    for file in filter(None, [settings.runner, *(settings.runner_files or [])]):
+        if not file.is_file():
+            raise Error(f"There is no file at {file}; correct RUNNER or RUNNER_FILES.")
+    if settings.runner and settings.bazel_target:
+        raise Error("RUNNER and BAZEL_TARGET both name a runner; set one of them.")
+    workspace, target = settings.bazel_workspace, settings.bazel_target
+    if (workspace or target) and not (workspace and target and workspace.is_dir()):
+        raise Error("To build with bazel, set BAZEL_WORKSPACE to its folder and BAZEL_TARGET to the runner.")
+    if settings.library_url and not settings.library_sha256:
+        raise Error("LIBRARY_URL is fetched only if it can be checked; set LIBRARY_SHA256.")
+    own = engines.declared(settings.engine, "OWN_RUNNER")
+    has_own = own and settings.runtime in own["libraries"]
+    if not (has_own or settings.runner or settings.bazel_target or settings.runner_command):
+        lack = f"Parity has no runner of its own for {settings.engine} on a {settings.runtime}"
+        raise Error(f"{lack}; set RUNNER to {engines.declared(settings.engine, 'STOCK_RUNNER')}.")
+    if settings.runner_command and settings.runtime != "cpu" and not settings.runner_proof:
+        risk = f"RUNNER_COMMAND could fall back from the {settings.runtime} to the CPU unnoticed"
+        raise Error(f"{risk}; set RUNNER_PROOF to text that it prints only when it did not.")
+
+
+def check(settings: Config) -> None:
+    """Refuses what cannot work before anything is installed or converted."""
+    check_files(settings)
+    check_engine(settings)
+    if settings.runtime != "local":
+        check_runner(settings)
+
+
+def report_file(given: config.Given) -> Path:
+    file: Path = config.value_of("REPORT", given) or config.value_of("BUILD_DIR", given) / "report.json"
+    return file
+
+
+def start(file: str, *assignments: str) -> Path:
+    """Gives the new run's folder. From here on the report says `error`, until a verdict replaces it."""
+    given: config.Given = {}
+    with files.errors() as ending:
+        try:
+            config.read(file, assignments, given)
+        finally:
+            read = [config.value_of(key, given) for key in ("TF_MODEL_FILE_PATH", "CONVERTED_MODEL", "BASELINE")]
+            ending.begin(report_file(given), [Path(file), *read])
+        settings = config.build(given)
+        check(settings)
+        return workdir.begin(given, settings.build_dir)
+
+
+def print_new_run(file: str, *assignments: str) -> None:
+    print(start(file, *assignments))
+
+
+@contextlib.contextmanager
+def opened(target: str, *assignments: str) -> Iterator[Run]:
+    """A step's run: the open one that it was handed, or one of its own for a config."""
+    is_own = not workdir.is_run(target)
+    folder = start(target, *assignments) if is_own else Path(target)
+    try:
+        with files.errors(folder / "error") as ending:
+            run = workdir.load(folder)
+            ending.file, ending.settings = run.report, run.settings
+            yield run
+    finally:
+        if is_own:
+            workdir.close(folder)
