@@ -89,6 +89,9 @@ in_workspace() { cd "$BAZEL_WORKSPACE" && exec bazel "$@"; }
 build_with_bazel() {
   local flags
   command -v bazel >/dev/null || fail "bazel is not on PATH; install it, or name a prebuilt RUNNER."
+  parity prepare-bazel "$run" || exit 2
+  # shellcheck source=/dev/null
+  . "$job/settings"
   eval "flags=($BAZEL_FLAGS)" # device_job.py has quoted each word
   set -- build ${flags[@]+"${flags[@]}"} "--build_event_json_file=$job/events" -- "$BAZEL_TARGET"
   echo "\$ bazel $*" >>"$LOG"
@@ -100,9 +103,6 @@ run_on_device() {
   choose_device
   identify_device
   sweep
-  parity provide "$run" || exit 2
-  # shellcheck source=/dev/null
-  . "$job/settings"
   [ -z "$BAZEL_TARGET" ] || build_with_bazel
   parity stage "$run" || exit 2
   if [ "$RUNTIME" != cpu ]; then

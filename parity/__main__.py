@@ -30,7 +30,7 @@ COMMANDS = {
     # for run_device.sh, in the order in which it calls them
     "start": ("steps.start", "print_new_run"),
     "prepare": ("steps.run", "prepare"),
-    "provide": ("steps.device_job", "provide"),
+    "prepare-bazel": ("steps.device_job", "prepare_bazel"),
     "stage": ("steps.device_job", "stage"),
     "verify": ("steps.device_job", "verify"),
     "collect": ("steps.device_job", "collect"),

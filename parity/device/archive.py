@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import http.client
 import io
 import shutil
 import stat
-import tarfile
 import time
-import urllib.request
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -24,6 +20,9 @@ MAX_FILES = 100_000
 
 
 def download(url: str, file: Path, seconds: float) -> None:
+    import http.client  # These take as long to load as a cached step takes to run.
+    import urllib.request
+
     deadline = time.monotonic() + seconds
     try:
         with urllib.request.urlopen(url, timeout=min(seconds, 60)) as source, file.open("wb") as sink:
@@ -37,6 +36,9 @@ def download(url: str, file: Path, seconds: float) -> None:
 
 def members(file: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     """Each file's name, size and content. A link to a file in a tar gives that file's content; any other, None."""
+    import tarfile
+    import zipfile
+
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
@@ -60,6 +62,9 @@ def members(file: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
 
 def unpack(file: Path, folder: Path, origin: str) -> None:
     """Writes nothing but plain files, so no entry can lead a later one out of the folder."""
+    import tarfile
+    import zipfile
+
     total = 0
     try:
         for count, (name, size, content) in enumerate(members(file)):

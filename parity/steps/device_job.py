@@ -1,4 +1,4 @@
-"""What the job folder holds for a device. run_device.sh calls provide, stage, verify and collect in turn.
+"""What the job folder holds for a device. run_device.sh calls prepare_bazel, stage, verify and collect in turn.
 
 device        what the transport found out about the device
 device.json   the same as a record, with the hash of each file in store/
@@ -32,16 +32,14 @@ mkdir -p out cache && . ./engine.sh
 """
 
 
-def provide(folder: str) -> None:
-    """Once the device is known: fetches the library for it, which bazel may need."""
+def prepare_bazel(folder: str) -> None:
+    """Fills in bazel's flags, which may name the device's ABI and the library fetched for it."""
     with start.opened(folder) as run:
         config = run.config
         device = toolchain.device(run.job / "device", config)
         known = {"abi": device.abi, "library": archive.library(config, device.abi)}
         flags = [toolchain.fill(flag, known, "BAZEL_FLAGS") for flag in config.bazel_flags or []]
-        run_step.add_settings(
-            run, BAZEL_WORKSPACE=config.bazel_workspace, BAZEL_TARGET=config.bazel_target, BAZEL_FLAGS=shlex.join(flags)
-        )
+        run_step.add_settings(run, BAZEL_WORKSPACE=config.bazel_workspace, BAZEL_FLAGS=shlex.join(flags))
 
 
 def own_runner(engine: str) -> find_runner.OwnRunner | None:

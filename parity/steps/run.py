@@ -57,6 +57,7 @@ def prepare(folder: str) -> None:
             BUILD_TIMEOUT=max(1, round(config.timeout or 7200)),
             ANDROID_SERIAL=config.android_serial,
             DEVICE_DIR=config.device_dir,
+            BAZEL_TARGET=config.bazel_target,
             LEFTOVERS=config.build_dir / "leftover",
         )
 
