@@ -13,7 +13,9 @@ from parity.core import config, disk, process
 from parity.core.errors import Error
 from parity.core.keys import ENGINES
 from parity.core.paths import HOME, PACKAGE, VENV
+from parity.steps import start
 
+NO_DEPENDENCIES = " --no-deps"
 PYTHONS = [f"3.{minor}" for minor in (14, 13, 12, 11, 10)]  # those that the pinned TensorFlow has wheels for
 
 
@@ -32,6 +34,13 @@ def requirements(file: Path) -> list[str]:
     return [line for line in file.read_text().splitlines() if line and not line.startswith("#")]
 
 
+def pip_commands(python: Path, wanted: list[str]) -> list[list[str]]:
+    """A requirement that ends in --no-deps is installed by a command of its own, since pip has no such mark."""
+    pip = [str(python), "-m", "pip", "install", "--compile"]  # Without bytecode, TensorFlow loads three times slower.
+    usual = [line for line in wanted if not line.endswith(NO_DEPENDENCIES)]
+    return [pip + usual] + [pip + line.split() for line in wanted if line not in usual]
+
+
 def fill(venv: Path, wanted: list[str], versions: list[str], key: str) -> None:
     record, python, log = venv / "installed.txt", venv / "bin/python", venv / "setup.log"
 
@@ -47,8 +56,8 @@ def fill(venv: Path, wanted: list[str], versions: list[str], key: str) -> None:
             venv.mkdir(exist_ok=True)
             if not installed():
                 process.call([base, "-m", "venv", str(venv)], "Making the environment", log, 600)
-            # Without bytecode, every import of TensorFlow takes three times as long.
-            process.call([str(python), "-m", "pip", "install", "--compile", *wanted], "pip", log, 3600)
+            for command in pip_commands(python, wanted):
+                process.call(command, "pip", log, 3600)
             process.call([str(python), "-m", "compileall", "-q", str(PACKAGE)], "Compiling", log, 600)
             record.write_text("\n".join(installed() + missing) + "\n")
 
@@ -73,6 +82,7 @@ def for_tests() -> None:
     """An engine whose own Python cannot be installed is left out, and its tests are skipped."""
     if not (HOME / "tests").is_dir():
         raise Error("Only a checkout of Parity has its tests.")
+    start.check_python()
     for engine in ENGINES:
         try:
             install(engine, None)

@@ -7,6 +7,8 @@ import re
 import sys
 from pathlib import Path
 
+PACKAGE_OF = {"PIL": "pillow", "tf_keras": "tf-keras"}  # where pip knows a module by another name
+
 
 class Error(Exception):
     """A problem that the user can mend. The message says what happened, then what to do."""
@@ -59,7 +61,8 @@ def explain(problem: BaseException) -> str:
     if isinstance(problem, MemoryError):
         return "Out of memory; use a smaller INPUT_SHAPE or fewer SAMPLES."
     if isinstance(problem, ModuleNotFoundError):
-        return f"{sys.executable} has no package {problem.name}; install it there, or let `make setup` make .venv."
+        package = PACKAGE_OF.get(str(problem.name), problem.name)
+        return f"{sys.executable} has no package {package}; install it there, or let `make setup` make .venv."
     if isinstance(problem, OSError) and problem.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({problem.strerror}); free some space or set BUILD_DIR to another disk."
     if isinstance(problem, OSError) and problem.filename:

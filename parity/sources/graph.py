@@ -75,10 +75,6 @@ def op_types(graph: Graph) -> set[str]:
     return found
 
 
-def keeps_state(graph: Graph) -> bool:
-    return any(op.startswith(("Assign", "ResourceScatter")) for op in op_types(graph))
-
-
 def draws_random(graph: Graph) -> bool:
     return any(word in op for op in op_types(graph) for word in ("Random", "Multinomial", "TruncatedNormal"))
 
@@ -123,6 +119,7 @@ def pruned(graph: Graph) -> GraphDef:
     result.node.extend(node for node in graph.definition.node if node.name in needed)
     for node in all_nodes(result):
         node.device = ""
+        node.ClearField("experimental_debug_info")  # LiteRT's converter would put these older names first.
         for hint in "_class", "_output_shapes":
             node.attr.pop(hint, None)
     return result

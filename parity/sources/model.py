@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from parity.core.errors import NeedsSetting, gist
 from parity.core.tensors import Array, Spec
-from parity.sources import graph
+from parity.sources import graph, state
 from parity.sources.graph import Graph
 
 
@@ -27,9 +28,9 @@ class Model:
     export: Callable[[Path], tuple[Path, str]] | None = None  # as a SavedModel and signature, which keep state
     open_rank: tuple[str, ...] = ()  # inputs that declare no shape, and are fed a scalar
 
-    @property
+    @cached_property
     def stateful(self) -> bool:
-        return graph.keeps_state(self.graph)
+        return state.keeps_state(self.graph)
 
     def frozen(self) -> Graph:
         return graph.cut(replace(self.graph, definition=self.freeze()), self.inputs)

@@ -10,12 +10,13 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow.lite.python.util import freeze_graph
+from tensorflow.lite.python import util as lite_util
+from tensorflow.python.framework import convert_to_constants
 
 from parity.core.errors import Error, NeedsSetting, gist
 from parity.core.keys import Config
 from parity.data import shapes
-from parity.sources import graph
+from parity.sources import graph, state
 from parity.sources.graph import Graph, full, node_of, short, spec_of
 from parity.sources.model import Model
 
@@ -34,6 +35,21 @@ def refuse_unsafe(ops: set[str]) -> None:
 
 def tensors_in(session: Any, names: Iterable[str]) -> list[Any]:
     return [session.graph.get_tensor_by_name(full(name)) for name in names]
+
+
+def freeze_graph(session: Any, feeds: list[Any], fetches: list[Any]) -> Any:
+    """With its functions inlined and constants for its variables.
+
+    TensorFlow's function of this name throws the inlined graph away if there is no variable.
+    """
+    with session.graph.as_default():
+        definition = convert_to_constants.disable_lower_using_switch_merge(session.graph_def)
+        inlining = lite_util.get_grappler_config(["function"])
+        definition = lite_util.run_graph_optimizations(definition, feeds, fetches, inlining, graph=session.graph)
+        if not lite_util.is_frozen_graph(session):
+            outputs = [tensor.op.name for tensor in fetches]
+            definition = convert_to_constants.convert_variables_to_constants(session, definition, outputs)
+    return state.without_writes(definition)
 
 
 def in_session(session: Any, whole: Any, ins: dict[str, str], outs: dict[str, str], config: Config) -> Model:
@@ -55,8 +71,7 @@ def in_session(session: Any, whole: Any, ins: dict[str, str], outs: dict[str, st
     def freeze() -> Any:
         if not whole.library.function and not any(op.startswith("Var") for op in graph.op_types(running)):
             return whole
-        with session.graph.as_default():
-            return freeze_graph(session, feeds, fetches)
+        return freeze_graph(session, feeds, fetches)
 
     guessed = [was.name for was, now in zip(declared, specs, strict=True) if was.shape is None and now.shape == ()]
     return Model(
@@ -105,7 +120,7 @@ def from_graph(definition: Any, config: Config, known: dict[str, str] | None = N
 
 def inside(whole: Graph, freeze: Callable[[], Any], ins: list[str], outs: list[str], config: Config) -> Model:
     """A part of a model whose nodes can be reached only once its functions are inlined."""
-    if graph.keeps_state(whole):
+    if state.keeps_state(whole):
         listed = f"its inputs are {', '.join(ins)} and its outputs {', '.join(outs)}"
         raise NeedsSetting(f"A stateful model cannot be cut; correct TF_INPUT_NODE and TF_OUTPUT_NODE: {listed}.")
     known = dict(zip(ins + outs, whole.feeds + whole.fetches, strict=True))
@@ -160,8 +175,7 @@ def from_saved_model(folder: Path, config: Config) -> Model:
     if version2 and not {*feeds.values(), *fetches.values()} <= {*ins.values(), *outs.values()}:
         whole = Graph(meta.graph_def, list(ins.values()), list(outs.values()))
         ends = tensors_in(session, whole.feeds), tensors_in(session, whole.fetches)
-        with session.graph.as_default():
-            return inside(whole, lambda: freeze_graph(session, *ends), list(ins), list(outs), config)
+        return inside(whole, lambda: freeze_graph(session, *ends), list(ins), list(outs), config)
     graph.require(feeds.values(), nodes, "TF_INPUT_NODE", ins)
     graph.require(fetches.values(), nodes, "TF_OUTPUT_NODE", outs)
     if not version2 and not config.tf_input_node:  # A TensorFlow 1 signature may list inputs that these outputs ignore.

@@ -1,107 +1,113 @@
-"""Files in Keras 2's format, written here field by field and checked against NumPy."""
+"""Files that Keras 2 really saved, against what it computed before saving them."""
 
 import json
+import os
 
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
+import tf_keras
 
 from parity.core.errors import Error
 from parity.sources import loader
-from tests.support.harness import settings
+from tests.support.harness import settings, verdicts
 from tests.support.nets import weights
 
-X = weights(2, 4, seed=9)[:1] * 3
-KERNEL, BIAS = weights(4, 4), weights(2, 4, seed=1)[0]
+K = tf_keras.layers
+pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 
 
-def layer(kind, name, *nodes, **config):
-    return {"class_name": kind, "name": name, "config": {"name": name, **config}, "inbound_nodes": list(nodes)}
+class Ramp(tf_keras.initializers.Initializer):
+    def __call__(self, shape, dtype=None):
+        return tf.reshape(tf.linspace(-1.0, 1.0, np.prod(shape)), shape)
 
 
-def start(name="x", shape=(4,)):
-    return layer("InputLayer", name, batch_input_shape=[None, *shape], dtype="float32", sparse=False, ragged=False)
+def normalised():
+    norm = K.Normalization()
+    norm.adapt(50 + 100 * weights(20, 4))
+    return tf_keras.Sequential([K.Input((4,)), norm, K.Dense(3)])
 
 
-def after(name, call=0, **keywords):
-    return [[name, call, 0, keywords]]
+def nested_with_ops():
+    inner = tf_keras.Sequential([K.Input((4,)), K.BatchNormalization(), K.Dense(4)], name="base")
+    inner.layers[0].set_weights(list(abs(weights(4, 4, seed=2))))
+    x = K.Input((4,), name="x")
+    return tf_keras.Model(x, tf.math.sin((inner(x) + 3) * x)[:, 1:])
 
 
-def functional(*layers, name="model", nodes=()):
-    ends = {"input_layers": [[layers[0]["name"], 0, 0]], "output_layers": [[layers[-1]["name"], 0, 0]]}
-    return layer("Functional", name, *nodes, layers=list(layers), **ends)
+def pictures():
+    layers = [K.Rescaling(0.5, 1), K.SpatialDropout2D(0.5), K.DepthwiseConv2D(3), K.LeakyReLU(0.1), K.Flatten()]
+    return tf_keras.Sequential([K.Input((5, 5, 2)), *layers])
 
 
-@pytest.fixture
-def computed(tmp_path):
-    def run(layout, saved, x=X):
-        with h5py.File(tmp_path / "old.h5", "w") as file:
-            file.attrs.update(keras_version=b"2.4.0", model_config=json.dumps(layout).encode())
-            root = file.create_group("model_weights")
-            for name, arrays in saved.items():
-                group = root.create_group(name)
-                group.attrs["weight_names"] = [key.encode() for key in arrays]
-                group.update(arrays)
-        return loader.load(settings(tmp_path, TF_MODEL_FILE_PATH="old.h5")).run([x])[0]
-
-    return run
+MODELS = {
+    "normalisation": normalised,
+    "nested with ops": nested_with_ops,
+    "pictures": pictures,
+    "hard sigmoid": lambda: tf_keras.Sequential([K.Dense(4, "hard_sigmoid", input_shape=(4,))]),
+    "own initialiser": lambda: tf_keras.Sequential([K.Input((4,)), K.Dense(2, kernel_initializer=Ramp())]),
+    "recurrent": lambda: tf_keras.Sequential([K.Input((3, 2)), K.Bidirectional(K.GRU(3, dropout=0.3))]),
+}
 
 
-def test_a_sequential_of_2017_keeps_its_hard_sigmoid(computed):
-    first = layer("Dense", "fc/1", units=4, activation="hard_sigmoid", batch_input_shape=[None, 4], dtype="float32")
-    layout = {"class_name": "Sequential", "config": [first, layer("LeakyReLU", "leak", alpha=0.1)]}
-    got = computed(layout, {"fc/1": {"fc/1/kernel:0": KERNEL, "fc/1/bias:0": BIAS}})
-    np.testing.assert_allclose(got, np.clip(0.2 * (X @ KERNEL + BIAS) + 0.5, 0, 1), rtol=1e-5)
+def edited(file, edit):
+    with h5py.File(file, "r+") as stored:
+        layout = json.loads(stored.attrs["model_config"])
+        edit(layout)
+        stored.attrs["model_config"] = json.dumps(layout)
+    return file
 
 
-def test_a_nested_model_with_batch_norm_and_ops_between_layers(computed):
-    inner = functional(
-        start("inner_x"),
-        layer("BatchNormalization", "norm", after("inner_x"), axis=[1], epsilon=0.001),
-        layer("Dense", "fc", after("norm"), units=4, use_bias=False),
-        name="base",
-        nodes=[after("x")],
-    )
-    layout = functional(
-        start(),
-        inner,
-        layer("TFOpLambda", "plus", ["base", 1, 0, {"y": 3, "name": None}], function="__operators__.add"),
-        layer("TFOpLambda", "times", ["plus", 0, 0, {"y": ["x", 0, 0]}], function="math.multiply"),
-    )
-    gamma, beta, mean, variance = abs(weights(4, 4, seed=2))
-    saved = {"norm/gamma:0": gamma, "norm/beta:0": beta, "fc/kernel:0": KERNEL}
-    saved |= {"norm/moving_mean:0": mean, "norm/moving_variance:0": variance}
-    wanted = (((X - mean) / np.sqrt(variance + 0.001) * gamma + beta) @ KERNEL + 3) * X
-    np.testing.assert_allclose(computed(layout, {"base": saved}), wanted, rtol=1e-4)
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_reference_is_what_keras_2_computes(tmp_path, name, suffix):
+    model = MODELS[name]()
+    model.save(file := tmp_path / f"m{suffix}")
+    x = 9 * weights(2, *model.input_shape[1:], seed=9)[:1]
+    np.testing.assert_allclose(loader.load(settings(TF_MODEL_FILE_PATH=file)).run([x])[0], model(x), atol=1e-6)
 
 
-def test_spatial_dropout(computed):
-    one = layer("SpatialDropout2D", "drop", after("x"), rate=0.5, trainable=True, dtype="float32", noise_shape=None)
-    assert (
-        computed(functional(start(shape=(1, 1, 4)), one), {}, X.reshape(1, 1, 1, 4)).ravel().tolist() == X[0].tolist()
-    )
+def test_a_file_of_2017_with_slashes_in_its_names(judged, tmp_path):
+    def as_in_2017(layout):
+        layout["config"] = layout["config"]["layers"][1:]
 
-
-def test_a_dropped_argument_is_ignored_only_when_it_changes_nothing(computed):
-    def depthwise(groups):
-        one = layer("DepthwiseConv2D", "dw", after("x"), kernel_size=[1, 1], use_bias=False, groups=groups)
-        saved = {"dw": {"dw/depthwise_kernel:0": BIAS.reshape(1, 1, 4, 1)}}
-        return computed(functional(start(shape=(1, 1, 4)), one), saved, X.reshape(1, 1, 1, 4))
-
-    np.testing.assert_allclose(depthwise(1).ravel(), X[0] * BIAS, rtol=1e-5)
-    with pytest.raises(Error, match="groups"):
-        depthwise(2)
+    layers = [K.Dense(4, input_shape=(4,), name="fc/1"), K.Dense(2, name="fc/2")]
+    tf_keras.Sequential(layers).save(tmp_path / "m.h5")
+    assert verdicts(judged(edited(tmp_path / "m.h5", as_in_2017))) == {"fc_2": "pass"}
+    assert verdicts(judged("m.h5", TF_OUTPUT_NODE="fc_1")) == {"fc_1": "pass"}
 
 
 @pytest.mark.parametrize(
-    ("odd", "message"),
+    ("kind", "config", "message"),
     [
-        (layer("TFOpLambda", "op", ["x", 0, 0, {}], function="io.write_file"), "tf.io.write_file"),
-        (layer("TFOpLambda", "op", ["x", 0, 0, {}], function="math._sys.exit"), "not among"),
-        (layer("Lambda", "code", after("x"), function=["4wEA", None, None], function_type="lambda"), "safe mode"),
-        (layer("MyAttention", "mine", after("x")), "MyAttention.*SavedModel"),
+        ("TFOpLambda", {"function": "io.write_file"}, "tf.io.write_file"),
+        ("TFOpLambda", {"function": "math._sys.exit"}, "not among"),
+        ("Lambda", {"function": ["4wEA", None, None], "function_type": "lambda"}, "safe mode"),
+        ("Lambda", {"function": "getcwd", "function_type": "function", "module": "os"}, "safe mode"),
+        ("InstanceMethod", {"attr_name": "numpy"}, "safe mode"),
+        ("Dense", {"activation": {"module": "os", "class_name": "function", "config": "getcwd"}}, "comes from os"),
+        ("MyAttention", {}, "MyAttention.*SavedModel"),
     ],
 )
-def test_code_is_not_run(computed, odd, message):
+def test_code_is_not_run(tmp_path, kind, config, message):
+    def plant(layout):
+        layout["config"]["layers"][-1] |= {"class_name": kind, "config": {"name": "odd", **config}}
+
+    MODELS["hard sigmoid"]().save(tmp_path / "m.h5")
     with pytest.raises(Error, match=message):
-        computed(functional(start(), odd), {})
+        loader.load(settings(TF_MODEL_FILE_PATH=edited(tmp_path / "m.h5", plant)))
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_a_saved_lambda_is_refused_before_it_runs(tmp_path, suffix):
+    def leave_a_mark(x, folder=str(tmp_path / "ran")):
+        __import__("os").makedirs(folder, exist_ok=True)
+        return x
+
+    leave_a_mark.__name__ = "<lambda>"
+    tf_keras.Sequential([K.Input((2,)), K.Lambda(leave_a_mark)]).save(tmp_path / f"m{suffix}")
+    os.rmdir(tmp_path / "ran")
+    with pytest.raises(Error, match="safe mode"):
+        loader.load(settings(TF_MODEL_FILE_PATH=tmp_path / f"m{suffix}"))
+    assert not (tmp_path / "ran").exists()

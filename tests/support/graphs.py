@@ -70,3 +70,12 @@ def tflite(module, file):
     tf.saved_model.save(module, str(file.with_suffix("")))
     file.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(file.with_suffix(""))).convert())
     return file
+
+
+def save_function(folder, compute, **shapes):
+    """A SavedModel without variables, whose output is y."""
+    signature = [tf.TensorSpec(shape, name=name) for name, shape in shapes.items()]
+    module = tf.Module()
+    module.call = tf.function(lambda *values: {"y": compute(*values)}, input_signature=signature)
+    tf.saved_model.save(module, str(folder), signatures=module.call)
+    return folder
