@@ -16,15 +16,20 @@ unexport $(filter-out PYTHON,$(typed))
 MAKEOVERRIDES :=
 
 # The steps run in .venv, which is made on first use. With PYTHON= they run there instead, and nothing is installed.
-ifeq ($(PYTHON),)
+# `first_python` starts them. It stands in for a PYTHON that does not run, so that the report tells of that error too.
 python := $(home)/.venv/bin/python
 first_python := "$$(test -x $(python) && echo $(python) || echo python3)"
-else
-python := "$$PYTHON"
-first_python := $(python)
+ifneq ($(PYTHON),)
 export PYTHON
+is_recent := -S -c 'import sys; print(sys.version_info >= (3, 10))' 2>/dev/null
+ifeq ($(if $(PARITY_RUN),True,$(shell $(call quote,$(PYTHON)) $(is_recent))),True)
+first_python := "$$PYTHON"
+else
+export PARITY_BROKEN_PYTHON := $(PYTHON)
 endif
-parity := $(first_python) $(package)
+python := $(first_python)
+endif
+parity := exec $(first_python) $(package)
 
 # Opens a run folder, PARITY_RUN, and makes a target of the chain in it, two steps at a time.
 chain := $(parity) with-run $(config) -- $(MAKE) -s -j2 -f $(home)/Makefile
@@ -45,37 +50,37 @@ locate: has-python # Validate, and name the layer that broke.
 
 # The chain. The first two steps need nothing from each other.
 step-reference: # Make the inputs, and what the model itself computes from them.
-	$(python) $(home)/validate.py reference "$$PARITY_RUN"
+	exec $(python) $(home)/validate.py reference "$$PARITY_RUN"
 step-convert: # Convert the model, or take CONVERTED_MODEL.
-	$(python) $(home)/convert.py "$$PARITY_RUN"
+	exec $(python) $(home)/convert.py "$$PARITY_RUN"
 step-run: step-reference step-convert # Run the converted model on those inputs, here or on a device.
-	PYTHON=$(python) bash $(home)/run_device.sh --no-judge "$$PARITY_RUN"
+	PYTHON=$(python) exec bash $(home)/run_device.sh --no-judge "$$PARITY_RUN"
 step-judge: step-run # Compare the two sides, and write the report.
-	$(python) $(home)/validate.py judge "$$PARITY_RUN"
+	exec $(python) $(home)/validate.py judge "$$PARITY_RUN"
 step-locate: step-run # The same, and compare their layers.
-	$(python) $(home)/validate.py locate "$$PARITY_RUN"
+	exec $(python) $(home)/validate.py locate "$$PARITY_RUN"
 
 matrix: has-python # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in one table; takes -j.
 	@$(parity) setup /dev/null
-	@$(python) $(package) matrix $(config) -- $(MAKE) -s -k -f $(home)/Makefile
+	@exec $(python) $(package) matrix $(config) -- $(MAKE) -s -k -f $(home)/Makefile
 cell-%: # One cell of the matrix that is planned in PARITY_MATRIX.
-	$(python) $(package) matrix-cell "$$PARITY_MATRIX" $*
+	exec $(python) $(package) matrix-cell "$$PARITY_MATRIX" $*
 
 reference: setup # Only make the inputs and TensorFlow's outputs, and print their folder.
-	@$(python) $(home)/validate.py reference $(config)
+	@exec $(python) $(home)/validate.py reference $(config)
 
 convert: setup # Only convert, and print the converted file's path.
-	@$(python) $(home)/convert.py $(config)
+	@exec $(python) $(home)/convert.py $(config)
 
 run: setup # Run the engine without judging, and print the folder of its outputs.
-	@PYTHON=$(python) bash $(home)/run_device.sh --no-judge $(config)
+	@PYTHON=$(python) exec bash $(home)/run_device.sh --no-judge $(config)
 
 package: setup # Bundle a model that passed, with these settings, as files and as a static library.
-	@$(python) $(package) package $(config)
+	@exec $(python) $(package) package $(config)
 
 init: has-python # Write a commented CONFIG from what MODEL=path declares.
 	@$(parity) setup /dev/null
-	@$(python) $(package) init $(config)
+	@exec $(python) $(package) init $(config)
 
 vendor: has-python # Copy Parity to DEST=folder, for use in another repository.
 	@$(parity) vendor $(call quote,$(value DEST))
@@ -99,4 +104,4 @@ test-packages: has-python # Install every engine, and the tools that the tests n
 	@$(parity) setup-tests
 
 has-python: # Stop with a message of our own, and not the shell's, if there is no interpreter.
-	@command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; set PYTHON." >&2; exit 2; }
+	@command -v $(first_python) >/dev/null || { echo "ERROR" $(first_python) "is not a program; install Python 3.10 or later." >&2; exit 2; }

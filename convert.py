@@ -31,8 +31,8 @@ def main(words: list[str]) -> int:
         return 0
     with start.opened(flags.config, *flags.settings) as run:
         file = convert.ensure(run)
-    if not workdir.is_run(flags.config):  # In a chain it keeps quiet.
-        print(file)
+        if not workdir.is_run(flags.config):  # In a chain it keeps quiet.
+            start.announce(run, file)
     return 0
 
 

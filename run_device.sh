@@ -127,7 +127,10 @@ if [ -z "${PYTHON:-}" ]; then
   PYTHON=$here/.venv/bin/python
   [ -x "$PYTHON" ] || PYTHON=python3
 fi
-command -v "$PYTHON" >/dev/null || { echo "ERROR $PYTHON is not a program; correct PYTHON." >&2 && exit 2; }
+if ! command -v "$PYTHON" >/dev/null; then # Another one starts the run, so that the report tells of this error too.
+  export PARITY_BROKEN_PYTHON=$PYTHON
+  PYTHON=python3
+fi
 exec 9>&2
 
 if [ -f "$1/settings.json" ]; then

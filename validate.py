@@ -28,12 +28,15 @@ from parity.steps import run as run_step
 
 def judge(run: Run, locating: bool) -> int:
     from parity.commands import conclude  # These need NumPy, which --help and a cached reference do without.
-    from parity.locate import culprit, explain
     from parity.steps import judge
 
-    report = explain.explain(run, judge.judge(run))
-    if locating:
-        report = culprit.locate(run, report)
+    report = judge.judge(run)
+    if report.verdict == "fail" or locating:
+        from parity.locate import culprit, explain
+
+        report = explain.explain(run, report)
+        if locating:
+            report = culprit.locate(run, report)
     conclude.record(run, report)
     return conclude.show(report, run.report)
 
@@ -83,7 +86,7 @@ def with_config(words: list[str]) -> int:
         if step == "reference":
             folder = reference.ensure(run)
             if not workdir.is_run(target[0]):  # In a chain it keeps quiet.
-                print(folder)
+                start.announce(run, folder)
             return 0
         if run.job.is_dir():
             return judge(run, locating=step == "locate")
@@ -98,7 +101,7 @@ def with_flags(words: list[str]) -> int:
     found, others = early.parse_known_args(words)
     values = [word.partition("=")[2] if word.startswith("--") else word for word in others]
     with files.errors() as ending:
-        ending.begin(found.report, [Path(value) for value in values])
+        ending.begin(found.report, [Path(value) for value in values if value])
         flags = arguments(words)
         from parity.commands import conclude, mace_flags, saved_tensors
 

@@ -26,7 +26,7 @@ MODULES = {
     "elsewhere": ["commands.vendor", "commands.init"],
     "embed": ["commands.package_source"],
     "generate": ["data.generate"],
-    "graph": ["sources.graph"],
+    "graph": ["sources.graph", "sources.state"],
     "inputs": ["data.samples", "data.shapes", "core.tensors"],
     "install": ["commands.setup"],
     "job": ["steps.run", "steps.device_job"],
@@ -65,7 +65,6 @@ MODULES = {
 # Names that are spelt otherwise now.
 RENAMED = {
     "adapter.write_conversion": "steps.convert.write",
-    "cache.model_files": "core.model_files.converted_files",
     "inputs.show": "core.wording.show_shape",
     "keys.table": "core.keys.help_text",
     "outputs.judge_inline": "compare.inline.judge",
@@ -81,8 +80,11 @@ RENAMED = {
     "report.printable": "core.wording.printable",
     # These have no successor with the same arguments and result, and are kept below.
     "adapter.engine": "released.engine",
+    "cache.model_files": "released.model_files",
+    "data_files.read": "released.read_samples",
     "plain.ends": "released.ends",
     "process.parity": "released.child_command",
+    "text.read": "released.read_text",
     "tensors.listing": "released.listing",
 }
 # Functions that now return records, where their callers expect dicts.
@@ -114,6 +116,18 @@ def giving_json(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def engine(config: Any) -> Any:
     return current("engines.load")(config.engine)
+
+
+def model_files(converted: Path) -> list[Path]:
+    return sorted(converted.glob("model.*"))
+
+
+def read_samples(*arguments: Any) -> Any:
+    return current("data.files.read_samples")(*arguments)[0]
+
+
+def read_text(*arguments: Any) -> Any:
+    return current("data.text.read_table")(*arguments).values
 
 
 def ends(frozen: Any) -> dict[str, Any]:

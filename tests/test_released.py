@@ -96,3 +96,10 @@ def test_stored_shards_merge(make):
 def test_a_stored_reproducer_shows_its_fault(parity):
     assert "FAIL odd" in parity(f"CONFIG={STORED}/reproducer/model.config").text
     assert "PASS odd" in parity(f"CONFIG={STORED}/reproducer/model.config", "ENGINE=litert").text
+
+
+def test_stored_shards_of_different_models_do_not_merge(make, tmp_path):
+    other = json.loads((STORED / "shard2.json").read_text())
+    other["cells"][0]["report"]["hashes"]["model"] = "0" * 64
+    (tmp_path / "other.json").write_text(json.dumps(other))
+    make(f"MERGE={STORED}/shard1.json,other.json", target="matrix").assert_error("differ in the model")

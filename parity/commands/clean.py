@@ -15,7 +15,7 @@ def clean(file: str, *assignments: str) -> None:
         config.read(file, assignments, given)
     folder = config.value_of("BUILD_DIR", given)
     report = folder / "report.json"
-    if report.is_file() and b'"verdict"' in report.read_bytes():
+    if report.is_file() and files.is_report(report):
         files.forget(report)
         report.unlink()
     cache.clean(folder)

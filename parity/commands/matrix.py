@@ -18,15 +18,16 @@ from pathlib import Path
 
 from parity import engines
 from parity.commands import conclude, script, setup
-from parity.core import cache, config, process, records, workdir
+from parity.core import cache, config, keys, process, records, workdir
 from parity.core.errors import Error, Reported
 from parity.core.records import Cell, Matrix, Report
 from parity.locate import explain
 from parity.report import files as report_files
 from parity.report import matrix as table
-from parity.steps import rerun, start
+from parity.steps import names, rerun, start
 
 AXES = {"ENGINES": "ENGINE", "PRECISIONS": "PRECISION", "RUNTIMES": "RUNTIME"}
+DEFAULT_AXES = {"ENGINE": "litert", "PRECISION": "fp32", "RUNTIME": "local"}
 OWN = ("CONFIGS", "DEVICES", "SHARD", "MERGE", "REPORT", *AXES)
 MAX_CELLS = 10_000
 
@@ -57,20 +58,34 @@ def attached() -> list[str]:
     return []
 
 
-def combinations(file: str, own: dict[str, str], settings: list[str]) -> list[Cell]:
-    """One config's cells. Their device is the config's ANDROID_SERIAL, if it has one."""
+def cell_for(file: str, settings: list[str], axes: dict[str, str]) -> tuple[Cell, str | None]:
+    """The cell, and a hash of what it will be run on. If its config is at fault, the cell has its error already."""
     given: config.Given = {}
-    with contextlib.suppress(Error):  # Its cells will say what is wrong with it.
-        config.read(file, settings, given)
+    assignments = settings + [f"{key}={value}" for key, value in axes.items()]
+    try:
+        config.read(file, assignments, given)
+        built = config.build(given)
+    except Error as problem:
+        typed = {key: value for key, (value, _) in given.items()} | axes
+        label = [typed.get(key) or default for key, default in DEFAULT_AXES.items()]
+        message = str(problem) if file in str(problem) else f"{file}: {problem}"
+        return Cell(file, label[0], label[1], label[2], verdict="error", report=Report(message=message)), None
+    cell = Cell(file, built.engine, built.wanted_precision, built.runtime, built.android_serial or "")
+    if not engines.supports(cell.engine, cell.runtime, cell.precision):
+        return replace(cell, verdict="unsupported"), ""
+    try:
+        return replace(cell, settings=assignments), names.shared_by_shards(built)
+    except (Error, OSError):  # The cell will say what it lacks.
+        return replace(cell, settings=assignments), None
+
+
+def combinations(own: dict[str, str]) -> list[dict[str, str]]:
+    """Of the axes that the command line varies. A bad value there is no cell's fault, and stops the matrix."""
     varied = {key: words(own[plural]) for plural, key in AXES.items() if words(own.get(plural, ""))}
-    serial, cells = config.value_of("ANDROID_SERIAL", given) or "", []
-    for values in itertools.product(*varied.values()):
-        chosen = dict(zip(varied, values, strict=True))
-        axes = {key: given[key] for key in AXES.values() if key in given}
-        built = config.build(axes | {key: (value, []) for key, value in chosen.items()})
-        assignments = settings + [f"{key}={value}" for key, value in chosen.items()]
-        cells.append(Cell(file, built.engine, built.wanted_precision, built.runtime, serial, settings=assignments))
-    return cells
+    for key, values in varied.items():
+        for value in values:
+            keys.parse(key, value, [])
+    return [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
 
 
 def on_devices(cells: list[Cell], asked: list[str]) -> list[Cell]:
@@ -97,16 +112,21 @@ def shard_of(text: str) -> tuple[int, int]:
 
 def plan(default_config: str, own: dict[str, str], settings: list[str]) -> Matrix:
     shard, count = shard_of(own.get("SHARD", ""))
-    configs = files(own.get("CONFIGS") or default_config, "CONFIGS")
-    every = [cell for file in configs for cell in combinations(file, own, settings)]
-    cells = on_devices(every[shard - 1 :: count], words(own.get("DEVICES", "")))
-    if len(cells) > MAX_CELLS:
-        raise Error(f"The matrix has {len(cells)} cells, past the limit of {MAX_CELLS}; use SHARD.")
-    for at, cell in enumerate(cells):
-        if not engines.supports(cell.engine, cell.runtime, cell.precision):
-            cells[at] = replace(cell, verdict="unsupported", settings=None)
+    configs, axes = files(own.get("CONFIGS") or default_config, "CONFIGS"), combinations(own)
+    if len(configs) * len(axes) > MAX_CELLS * count:
+        raise Error(f"The matrix has {len(configs) * len(axes)} cells, past the limit of {MAX_CELLS}; use SHARD.")
+    every: list[Cell] = []
+    hashes = {}
+    for file in configs:
+        cells, digests = zip(*(cell_for(file, settings, chosen) for chosen in axes), strict=True)
+        every += cells
+        if None not in digests:
+            hashes[file] = cache.digest(digests)
+    mine = on_devices(every[shard - 1 :: count], words(own.get("DEVICES", "")))
+    if len(mine) > MAX_CELLS:
+        raise Error(f"The matrix has {len(mine)} cells, past the limit of {MAX_CELLS}; use SHARD.")
     outline = repr([[cell.config, cell.engine, cell.precision, cell.runtime] for cell in every])
-    return Matrix(hashlib.sha256(outline.encode()).hexdigest()[:16], [shard], count, cells)
+    return Matrix(hashlib.sha256(outline.encode()).hexdigest()[:16], [shard], count, mine, hashes)
 
 
 def device_lock(serial: str) -> Path | None:
@@ -153,9 +173,13 @@ def matrix(default_config: str, *arguments: str) -> int:
     build_dir = Path(typed.get("BUILD_DIR") or "build").absolute()
     target = Path(own.get("REPORT") or build_dir / "matrix.json").absolute()
     with report_files.errors() as ending:
-        shards = list(map(Path, files(own.get("MERGE", ""), "MERGE")))
-        table.forget(target)
-        ending.begin(target, [*shards, Path(typed.get("BASELINE") or os.devnull)])
+        shards: list[Path] = []
+        try:
+            shards = list(map(Path, files(own.get("MERGE", ""), "MERGE")))
+        finally:  # The last result must not outlive an error here either.
+            ending.begin(target, [*shards, Path(typed.get("BASELINE") or os.devnull)])
+            table.forget(target)
+        start.check_python()
         if shards:
             result = table.merge(list(map(table.read, shards)))
         else:

@@ -17,10 +17,11 @@ from parity.core.records import Report
 from parity.core.workdir import Run
 from parity.device import archive
 from parity.report import files
+from parity.steps import baseline, start
 from parity.steps import run as run_step
-from parity.steps import start
 
 SUMS = "SHA256SUMS"
+PARTS = ("caches", "include", "lib", "src")
 MAX_MODEL_BYTES = 2**29
 
 
@@ -33,6 +34,8 @@ def passed(run: Run) -> Report:
     names = keys.affecting(Affects.VERDICT)
     if any((last.settings or {}).get(name) != run.settings.get(name) for name in names):
         raise Error(f"This model passed under another {', '.join(names)}; run `make validate` with these.")
+    if run.config.baseline and (held := baseline.compare(last, run.config.baseline)).verdict != "pass":
+        raise Error(f"This model is not packaged, since it does not hold to BASELINE: {held.message}")
     return last
 
 
@@ -51,7 +54,12 @@ def add_model(folder: Path, run: Run, last: Report) -> list[Path]:
     if conversion.bytes > MAX_MODEL_BYTES:
         limit = f"the limit of {MAX_MODEL_BYTES // 2**20} MB for embedding"
         raise Error(f"The model is over {limit}; ship {model} as a file.")
-    copies = [Path(shutil.copy(file, folder)) for file in model_files.converted_files(run.converted)]
+    copies = []
+    for name, file in model_files.converted_files(run.converted).items():
+        if name.partition("/")[0] in (*PARTS, SUMS, "report.json"):
+            raise Error(f"The model keeps weights in {name}, a name that the package needs; save them under another.")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        copies.append(Path(shutil.copy(file, folder / name)))
     if disk.sha256(*copies) != (last.hashes or {})["converted"]:
         raise Error(f"{model} has changed since it passed; run `make clean validate`.")
     return sorted(copies, key=lambda copy: copy.name != model.name)
@@ -94,7 +102,7 @@ def add_source(folder: Path, config: Config, tag: str, copies: list[Path]) -> No
 
 def fill(folder: Path, run: Run, last: Report) -> None:
     config, tag, device = run.config, tag_of(run.config), last.device or None
-    for part in "caches", "include", "lib", "src":
+    for part in PARTS:
         (folder / part).mkdir(parents=True)
     copies = add_model(folder, run, last)
     shutil.copy(run.actual / "report.json", folder)
@@ -134,4 +142,4 @@ def package(file: str, *assignments: str) -> None:
             fill(run.folder / "package", run, last)
             replace_folder(run.folder / "package", target)
         files.write(run.report, last)
-    print(target)
+        start.announce(run, target)

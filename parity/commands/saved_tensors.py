@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from parity.core import cache, tensors
 from parity.core.errors import Error
 from parity.core.records import Output, Report
 from parity.core.tensors import Tensor
-from parity.core.values import is_sample
+from parity.core.values import samples_at
 from parity.data import files as data_files
 from parity.data import text
+
+MAX_NOTES = 4  # A folder may have the same note for every file.
 
 
 def files(place: Path) -> dict[str, Path]:
@@ -25,31 +28,38 @@ def files(place: Path) -> dict[str, Path]:
         raise Error(f"There is nothing at {place}; check the path, and that the engine wrote it.")
     if not place.is_dir():
         return {"": place}
-    found = sorted(filter(is_sample, place.iterdir()))
-    if not found or len({file.stem for file in found}) < len(found) or (place / "tensors.json").exists():
+    found = samples_at(place)
+    named = {str(file.relative_to(place).with_suffix("")): file for file in found}
+    if not found or len(named) < len(found) or any(file.name == "tensors.json" for file in found):
         raise Error(f"{place} does not hold one tensor file per sample; name a folder that does.")
-    return {file.stem: file for file in found}
+    return named
 
 
-def read(file: Path, dtype: np.dtype[Any], like: Tensor | None) -> Tensor:
-    """Text and raw bytes carry no shape or dtype, and take the other side's."""
-    if file.suffix.lower() == ".npy":
-        return tensors.open_npy(file)
-    if file.suffix.lower() in (*data_files.UNREAD, *data_files.PICTURES, ".mnn"):
-        raise Error(f"{file} is of a kind that is not judged; give .npy, text or raw bytes.")
-    dtype = dtype if like is None else like.dtype.newbyteorder("=")
-    if file.suffix.lower() in text.SUFFIXES:
-        values = text.read(file, dtype, None if like is None else like.size)
-        return values.reshape(like.shape) if like is not None and like.size == values.size else values
-    return data_files.raw(file, (file.stat().st_size // dtype.itemsize,) if like is None else like.shape, dtype)
+@dataclass(frozen=True)
+class Reader:
+    """Text and raw bytes carry no shape or dtype. They take the other side's, or else are flat and of this dtype."""
 
+    dtype: np.dtype[Any]
+    notes: list[str] = field(default_factory=list)
 
-def read_pair(actual: Path, expected: Path, dtype: np.dtype[Any]) -> tuple[Tensor, Tensor]:
-    if actual.suffix.lower() == ".npy":
-        got = read(actual, dtype, None)
-        return got, read(expected, dtype, got)
-    wanted = read(expected, dtype, None)
-    return read(actual, dtype, wanted), wanted
+    def read(self, file: Path, like: Tensor | None = None) -> Tensor:
+        if file.suffix.lower() == ".npy":
+            return tensors.open_npy(file)
+        if file.suffix.lower() in (*data_files.UNREAD, *data_files.PICTURES, ".mnn"):
+            raise Error(f"{file} is of a kind that is not judged; give .npy, text or raw bytes.")
+        dtype = self.dtype if like is None else like.dtype.newbyteorder("=")
+        if file.suffix.lower() not in text.SUFFIXES:
+            return data_files.raw(file, (file.stat().st_size // dtype.itemsize,) if like is None else like.shape, dtype)
+        table = text.read_table(file, dtype, None if like is None else like.size)
+        self.notes.extend(table.notes)
+        return table.values.reshape(like.shape) if like is not None and like.size == table.values.size else table.values
+
+    def pair(self, actual: Path, expected: Path) -> tuple[Tensor, Tensor]:
+        if actual.suffix.lower() == ".npy":
+            got = self.read(actual)
+            return got, self.read(expected, like=got)
+        wanted = self.read(expected)
+        return self.read(actual, like=wanted), wanted
 
 
 def numeric_dtype(name: str) -> np.dtype[Any]:
@@ -70,29 +80,30 @@ def criterion_of(flags: Namespace) -> Criterion:
     return Criterion(flags.precision or "fp32", rule, tolerance, flags.any_order)
 
 
-def judge_files(flags: Namespace, dtype: np.dtype[Any], criterion: Criterion) -> Output:
+def judge_files(flags: Namespace, reader: Reader, criterion: Criterion) -> Output:
     actual, name = files(flags.actual), flags.actual.resolve().name
     if flags.expected is None:
         if len(actual) > 1:
             raise Error(f"--out_values is one sample's values, but {flags.actual} holds {len(actual)}; name one file.")
-        return inline.judge(name, read(min(actual.values()), dtype, None), flags.out_values, criterion)
+        return inline.judge(name, reader.read(min(actual.values())), flags.out_values, criterion)
     expected = files(flags.expected)
     if alone := sorted(actual.keys() ^ expected.keys()):
         which = "one is a file and one a folder" if "" in alone else f"{alone[0]} is on one side only"
         raise Error(f"The samples of {flags.actual} and {flags.expected} do not pair up: {which}; name them alike.")
-    got, wanted = zip(*(read_pair(actual[stem], expected[stem], dtype) for stem in expected), strict=True)
+    got, wanted = zip(*(reader.pair(actual[stem], expected[stem]) for stem in expected), strict=True)
     return causes.diagnosed(checks.judge(name, got, wanted, criterion), got, wanted, criterion)
 
 
 def judge(flags: Namespace) -> Report:
     if not flags.actual or (flags.expected is None) == (flags.out_values is None):
         raise Error("Give --actual, and either --expected or --out_values.")
-    criterion = criterion_of(flags)
-    output = judge_files(flags, numeric_dtype(flags.dtype), criterion)
+    criterion, reader = criterion_of(flags), Reader(numeric_dtype(flags.dtype))
+    output = judge_files(flags, reader, criterion)
     report = Report(
         precision=criterion.precision,
         samples=len(files(flags.actual)),
         versions={"numpy": cache.versions().get("numpy")},
+        notes=reader.notes[:MAX_NOTES],
         settings={name: value for name, value in vars(flags).items() if value is not None},
     )
     if flags.expected and flags.actual.samefile(flags.expected):

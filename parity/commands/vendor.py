@@ -40,6 +40,16 @@ def is_in_package(name: str) -> bool:
     return name.startswith("parity/") and ".." not in name.split("/")
 
 
+def edited_files(target: Path, earlier: dict[str, str], files: dict[str, Path]) -> list[str]:
+    """Those that would be replaced or removed, and are neither as they were copied nor as they would be."""
+    edited = []
+    for name in sorted({*earlier, *files}):
+        known = [earlier.get(name), disk.sha256(files[name]) if name in files else None]
+        if (target / name).is_file() and disk.sha256(target / name) not in known:
+            edited.append(name)
+    return edited
+
+
 def remove(target: Path, names: list[str]) -> None:
     """Removes these files, their bytecode, and the folders that this leaves empty."""
     for name in names:
@@ -60,6 +70,9 @@ def vendor(destination: str) -> None:
     clashes = [name for name in (*SCRIPTS, "model.config", "parity") if (target / name).exists()]
     if clashes and not earlier:
         raise Error(f"{target} has its own {', '.join(clashes)}; name a new folder with DEST=.")
+    if edited := edited_files(target, earlier, files):
+        remedy = "move them away to keep the changes, or delete them, and run this again"
+        raise Error(f"These files in {target} were edited or added, and would be lost: {', '.join(edited)}; {remedy}.")
     remove(target, list(earlier))
     for name, file in files.items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -70,4 +83,14 @@ def vendor(destination: str) -> None:
         shutil.copy(HOME / "model.config", target)
     if not (target / ".gitignore").exists():
         (target / ".gitignore").write_text("/.venv/\n/.venv.lock\n__pycache__/\n")
-    print(f"make -f {shlex.quote(str(Path(destination, 'Makefile')))} validate CONFIG=...")
+    print(
+        shlex.join(
+            [
+                "make",
+                "-f",
+                str(Path(destination, "Makefile")),
+                "validate",
+                f"CONFIG={Path(destination, 'model.config')}",
+            ]
+        )
+    )

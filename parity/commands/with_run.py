@@ -2,9 +2,33 @@
 
 from __future__ import annotations
 
+import os
+import sys
+from pathlib import Path
+
 from parity.commands import script, setup
-from parity.core import process
-from parity.steps import start
+from parity.core import cache, process
+from parity.core.paths import VENV
+from parity.core.workdir import Run
+from parity.steps import names, start
+
+CACHED_STEPS = [
+    ("step-reference", "reference", names.reference_name),
+    ("step-convert", "converted", names.conversion_name),
+]
+
+
+def cached_steps(run: Run) -> list[str]:
+    """The targets that Make can pass over, which spares starting a Python for each just to look in the cache."""
+    if not os.environ.get("PYTHON") and Path(sys.prefix).resolve() != VENV.resolve():
+        return []  # The steps will run on other packages than this process has, and so under other names.
+    targets = []
+    for target, kind, named in CACHED_STEPS:
+        name = named(run.config)
+        if cache.is_whole(run.config.build_dir / name):
+            run.use(kind, name)
+            targets.append(target)
+    return targets
 
 
 def with_run(file: str, *words: str) -> int:
@@ -12,6 +36,7 @@ def with_run(file: str, *words: str) -> int:
     assignments, command = script.split_command(words)
     with start.opened(file, *assignments) as run:
         setup.install(run.config.engine, run.config.engine_python)
+        command += [f"--assume-old={target}" for target in cached_steps(run)]
         # The chain is a Make of its own, with two jobs, whatever flags the outer one was given.
         status = process.in_foreground(command, {"PARITY_RUN": str(run.folder), "MAKEFLAGS": "", "MAKELEVEL": ""})
     return 2 if status else 0

@@ -33,13 +33,20 @@ def versions(folders: Iterable[str | Path] = sys.path) -> dict[str, str]:
     return found
 
 
+def file_lists(packages: Iterable[str], folders: Iterable[str | Path]) -> list[Path]:
+    """Each installed package's RECORD, which holds the hash of every file that it brought."""
+    starts = tuple(f"{package.lower().replace('-', '_')}-" for package in packages)
+    listed = [(folder, entry) for folder in filter(os.path.isdir, folders) for entry in sorted(os.listdir(folder))]
+    return [Path(folder, entry, "RECORD") for folder, entry in listed if entry.lower().startswith(starts)]
+
+
 def package_files(package: Path) -> list[Path]:
     """Every file of Parity's package, without bytecode and editors' hidden files."""
     found = []
     for folder, subfolders, names in os.walk(package):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
         found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(found)
+    return sorted(found, key=str)
 
 
 @functools.cache

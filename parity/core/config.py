@@ -5,33 +5,37 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from parity.core import disk
+from parity.core import disk, variables
 from parity.core.errors import Error
 from parity.core.keys import KEYS, Config, parse
+from parity.core.variables import Sourced
 
 # Each key that was set: its text, and the folders that a relative path in it may start from.
 Given = dict[str, tuple[str, list[str]]]
 
 HONOURED = ("ANDROID_SERIAL", "ANDROID_NDK_HOME")  # Android's own tools read these from the environment.
+READ_ONLY = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO")
 MAX_BYTES = 2**22
 REMEDY = 'write KEY=value with no space around =, and KEY="two words" for a value with spaces or symbols'
 # With the keys unexported and `set -a` on, a key is exported afterwards only if the file assigned it. So the file can
-# read the environment, but a stray variable sets nothing.
+# read the environment, but a stray variable sets nothing. Before each of the file's commands, the DEBUG trap sets the
+# command line's values again, so that they reach whatever the file derives from them, and writes the command down.
 SOURCE = r"""
 exec 3>&1 >/dev/null
-_parity_source=$0 _parity_copy=$1
-shift
+_parity_source=$0 _parity_copy=$1 _parity_overrides=$2
+shift 2
 export -n "$@"
 set --
 trap '[ "${BASH_SOURCE:-}" != "$_parity_copy" ] || { echo "$_parity_copy: line $LINENO: failed" >&2; exit 1; }' ERR
-set -aE
+set -aET
+trap "$_parity_overrides"'; printf "!%s\0" "$BASH_COMMAND" >&3' DEBUG
 source "$_parity_copy"
+trap - DEBUG
 unset IFS
 for _parity_name in $(compgen -e); do printf '%s=%s\0' "$_parity_name" "${!_parity_name:-}" >&3; done
 printf end >&3
@@ -55,25 +59,37 @@ def check_lines(file: Path, lines: list[str]) -> None:
                 raise Error(f"{file}, line {number}: bash cannot take `{line.strip()}`; {remedy}.")
 
 
-def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> None:
-    """Adds what the file assigns to `values`. The overrides are visible to it."""
+def for_bash(text: str) -> str:
+    """A copy in which BASH_SOURCE still means the original, and `A=1 B=$A` is two commands, for the trap's sake."""
+    lines = re.sub(r"\bBASH_SOURCE\b", "_parity_source", text).split("\n")
+    for at, line in enumerate(lines):
+        if several := re.fullmatch(rf"\s*((?:\w+={WORD}[ \t]+)+\w+={WORD})\s*(\s#.*)?", line):
+            lines[at] = "; ".join(re.findall(rf"\w+={WORD}", several[1]))
+    return "\n".join(lines) + "\n\n:"
+
+
+def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> Sourced:
+    """Adds the keys that the file assigns to `values`, even if it then fails."""
     if not (file.is_file() or str(file) == os.devnull) or file.stat().st_size > MAX_BYTES:
         raise Error(f"There is no config at {file} (a text file of at most 4 MB); name one with CONFIG=FILE.")
     text = disk.read_text(file)
     lines = text.split("\n")
     check_lines(file, lines)
-    before = {name: value for name, value in os.environ.items() if name != "BASH_ENV"} | overrides
+    environment = {name: value for name, value in os.environ.items() if name != "BASH_ENV"} | overrides
+    # A value travels as a variable, and is never part of the code. Bash keeps a few of its own from being set.
+    settable = [name for name in overrides if name not in READ_ONLY]
+    environment |= {f"_parity_{name}": overrides[name] for name in settable}
+    setting = "".join(f"{name}=$_parity_{name}; " for name in settable) + ":"
     with tempfile.NamedTemporaryFile(prefix="parity-") as copy:
-        # Bash gets a copy with clean line ends, in which BASH_SOURCE still has to mean the original.
-        copy.write(re.sub(r"\bBASH_SOURCE\b", "_parity_source", text + "\n\n:").encode(errors="surrogateescape"))
+        copy.write(for_bash(text).encode(errors="surrogateescape"))  # with clean line ends
         copy.flush()
-        command = ["bash", "-c", SOURCE, str(file), copy.name, *KEYS]
+        command = ["bash", "-c", SOURCE, str(file), copy.name, setting, *KEYS]
         try:
-            done = subprocess.run(command, env=before, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+            done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
         except subprocess.TimeoutExpired:
             raise Error(f"{file} was still running after 60 s; take the slow command out of it.") from None
-    *assigned, end = os.fsdecode(done.stdout).split("\0")
-    after = dict(entry.rstrip("\r").split("=", 1) for entry in assigned)
+    *entries, end = os.fsdecode(done.stdout).split("\0")
+    after = dict(entry.rstrip("\r").split("=", 1) for entry in entries if not entry.startswith("!"))
     values.update({name: value for name, value in after.items() if name in KEYS})
     said = os.fsdecode(done.stderr)
     if complaint := re.search(rf"{re.escape(copy.name)}: line (\d+): (.*)", said):
@@ -82,20 +98,8 @@ def source(file: Path, overrides: dict[str, str], values: dict[str, str]) -> Non
         raise Error(f"{file}, line {number}: bash cannot take `{line}` ({complaint[2]}); {REMEDY}.")
     if end != "end" or re.search(r": line \d+: ", said):
         raise Error(f"{file} did not run to its end ({said.strip() or 'it calls exit'}); it should only set keys.")
-    for name in {*after, *overrides} - {*KEYS}:
-        written = name in overrides or re.search(rf"\b{name}=", text)
-        if written and not re.search(rf"(\$\{{?|\(\(.*\b){name}\b", text):  # else it is one of the user's helpers
-            check_unknown(name, f"in {file}" if name not in overrides else "on the command line")
-
-
-def check_unknown(name: str, where: str) -> None:
-    import difflib
-
-    near = difflib.get_close_matches(name.upper(), KEYS, 1, 0.8 if len(name) > 4 else 0.75)
-    if near:
-        raise Error(f"{name} {where} is not a key; did you mean {near[0]}?")
-    if where == "on the command line":
-        print(f"note: {name} is not a key and has no effect; `make help` lists the keys", file=sys.stderr)
+    commands = [entry[1:] for entry in entries if entry.startswith("!")]
+    return Sourced(file, text, commands, environment | after)
 
 
 def split(assignments: Sequence[str]) -> dict[str, str]:
@@ -106,13 +110,18 @@ def split(assignments: Sequence[str]) -> dict[str, str]:
     return dict(assignment.split("=", 1) for assignment in assignments)
 
 
-def read(file: str, assignments: Sequence[str], given: Given) -> None:
-    """Fills `given`, which after an Error still holds what could be read, so that the report finds its place."""
+def read(file: str, assignments: Sequence[str], given: Given) -> list[str]:
+    """Fills `given`, and returns notes on settings that have no effect.
+
+    After an Error, `given` still holds what could be read, so that the report finds its place.
+    """
     here, folder = os.getcwd(), os.path.dirname(os.path.abspath(file))
     overrides = split(assignments)
     values = {name: os.environ.get(name, "") for name in HONOURED}
     try:
-        source(Path(folder, os.path.basename(file)), overrides, values)
+        sourced = source(Path(folder, os.path.basename(file)), overrides, values)
+        variables.refuse_emptied_keys(sourced, overrides)
+        return variables.without_effect(sourced, overrides)
     except Error:
         if Path(file).is_file():
             text = Path(file).read_text(encoding="utf-8-sig", errors="replace")

@@ -7,7 +7,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,11 @@ def sha256(*files: Path) -> str:
             while block := stream.read(2**20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+def hashes(files: Iterable[Path]) -> dict[str, str]:
+    """Of those that exist, by their paths."""
+    return {str(file): sha256(file) for file in files if file.is_file()}
 
 
 def files_under(folder: Path) -> list[Path]:

@@ -50,6 +50,7 @@ class Key:
     engines: tuple[str, ...] = ()  # those that own it; none means that it is every engine's
     refused_elsewhere: bool = False  # with another engine it is an error, and not merely unused
     sets_precision: bool = False  # so it is dropped when a fail is tried again at fp32
+    of_machine: bool = False  # it may differ between the machines that share a matrix
     of_model: bool = False  # it names this model's file or tensors, though it does not decide the reference
 
     def serves(self, engine: str) -> bool:
@@ -106,7 +107,9 @@ class Config:
     converted_outputs: list[str] | None = key(
         values.names, Affects.RUN, "The converted model's output names, in the order of TensorFlow's", of_model=True
     )
-    engine_python: str | None = key(values.program, Affects.CONVERSION, "The interpreter that runs the engine")
+    engine_python: str | None = key(
+        values.program, Affects.CONVERSION, "The interpreter that runs the engine", of_machine=True
+    )
     backend: str | None = key(
         values.choice("cpu", "opencl", "vulkan", "metal"),
         Affects.RUN,
@@ -123,9 +126,11 @@ class Config:
         sets_precision=True,
     )
     mace_home: Path | None = key(
-        values.path, Affects.RUN, "A checkout of MACE in which it has been built", engines=("mace",)
+        values.path, Affects.RUN, "A checkout of MACE in which it has been built", engines=("mace",), of_machine=True
     )
-    mpspdz_home: Path | None = key(values.path, Affects.RUN, "An MP-SPDZ installation", engines=("mpspdz",))
+    mpspdz_home: Path | None = key(
+        values.path, Affects.RUN, "An MP-SPDZ installation", engines=("mpspdz",), of_machine=True
+    )
     mpc_f: int = key(
         values.whole(4, 64),
         Affects.CONVERSION,
@@ -185,7 +190,9 @@ class Config:
     out_values: str | None = key(values.text, Affects.REFERENCE, "Expected values that stand in for TensorFlow")
     expected_data: Path | None = key(values.path, Affects.REFERENCE, "MNN's output.mnn, to stand in for TensorFlow")
 
-    android_serial: str | None = key(values.text, Affects.RUN, "Which device; adb's own variable is honoured too")
+    android_serial: str | None = key(
+        values.text, Affects.RUN, "Which device; adb's own variable is honoured too", of_machine=True
+    )
     android_abi: str | None = key(values.choice(*ABIS), Affects.RUN, "The runner's ABI; else the device's first")
     device_dir: str = key(
         values.device_path, Affects.TOOLS, "Parity's folder on the device", default="/data/local/tmp/parity"
@@ -195,15 +202,15 @@ class Config:
     )
     limit_opencl_kernel_time: int = key(values.whole(0, 1), Affects.RUN, "1 splits long GPU work", default="0")
     dsp_mode: int = key(values.whole(0, 2**31 - 1), Affects.RUN, "The DSP's graph mode", default="0")
-    runner: Path | None = key(values.path, Affects.RUN, "A prebuilt runner, such as benchmark_model")
+    runner: Path | None = key(values.path, Affects.RUN, "A prebuilt runner, such as benchmark_model", of_machine=True)
     runner_files: list[Path | None] | None = key(
-        values.each(values.path), Affects.RUN, "Libraries to put beside the runner"
+        values.each(values.path), Affects.RUN, "Libraries to put beside the runner", of_machine=True
     )
     runner_command: str | None = key(values.text, Affects.RUN, "How to call a runner that Parity does not know")
     runner_proof: str | None = key(
         values.text, Affects.RUN, "Text that the runner prints only when it ran on the accelerator"
     )
-    bazel_workspace: Path | None = key(values.path, Affects.RUN, "Where to build your own runner")
+    bazel_workspace: Path | None = key(values.path, Affects.RUN, "Where to build your own runner", of_machine=True)
     bazel_target: str | None = key(values.text, Affects.RUN, "The bazel target that builds the runner")
     bazel_flags: list[str] | None = key(
         values.words, Affects.RUN, "Flags for bazel build; {abi} and {library} are filled in"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from parity.core import disk
+from parity.core import disk, records
 from parity.core.errors import Error
 from parity.core.keys import Config
 
-SAVED_MODEL_PARTS = ("saved_model.pb*", "variables/*", "assets/*")
+SAVED_MODEL_PARTS = ("saved_model.pb*", "variables/*", "assets/**/*")
 
 
 def model_path(config: Config) -> Path:
@@ -33,6 +33,6 @@ def model_hash(config: Config) -> str:
     return disk.sha256(path)
 
 
-def converted_files(converted: Path) -> list[Path]:
-    """What a conversion's folder holds for the device: the engine's file, and perhaps its weights."""
-    return sorted(converted.glob("model.*"))
+def converted_files(converted: Path) -> dict[str, Path]:
+    """What a conversion's folder holds for the device: the engine's file and any weights, by their names in it."""
+    return {name: converted / name for name in records.conversion_in(converted).files}

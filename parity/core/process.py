@@ -112,10 +112,21 @@ def call_logged(command: Sequence[str], what: str) -> None:
 
 
 def in_foreground(command: Sequence[str], environment: dict[str, str]) -> int:
-    """Runs Make on our terminal and gives its status. An interruption waits until it has cleaned up."""
-    child = subprocess.Popen(command, env=os.environ | environment, close_fds=False)  # Make's job slots are open files.
+    """Runs Make on our terminal and gives its status.
+
+    Ctrl-C reaches only us, since a step that is still starting would answer it with a traceback. We pass it on as
+    SIGTERM, and wait until the steps have cleaned up.
+    """
+    child = subprocess.Popen(
+        command,
+        env=os.environ | environment,
+        close_fds=False,  # Make's job slots are open files.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
+    )
     try:
-        return child.wait()
+        # Popen.wait would hold Ctrl-C back for a quarter of a second, in which the run may reach a verdict.
+        child.returncode = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+        return child.returncode
     finally:
         end(child, grace=15)
 

@@ -70,7 +70,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Conversion:
-    """What an engine's converter did. Parity fills in the last three fields."""
+    """What an engine's converter did. Parity fills in the last four fields."""
 
     precision: str
     notes: list[str] = field(default_factory=list)
@@ -78,6 +78,7 @@ class Conversion:
     outputs: list[str] | None = optional()
     in_order: bool = False  # the file keeps the order of the reference's tensors, whatever their names
     file: str = ""
+    files: list[str] = field(default_factory=list)  # that file, and any that hold its weights
     sha256: str = ""
     bytes: int = 0
 
@@ -99,6 +100,9 @@ class Execution:
     times_ms: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     device: Device | None = optional()
+    programs: dict[str, str] = field(
+        default_factory=dict
+    )  # the SHA-256 of those that ran from outside Python's packages
 
 
 @dataclass(frozen=True)
@@ -255,6 +259,7 @@ class Matrix:
     shards: list[int]
     of: int
     cells: list[Cell]
+    configs: dict[str, str] | None = optional()  # for each, a hash of its model, data and settings in all its cells
     format: int = 1
     verdict: str = "error"
     message: str = ""

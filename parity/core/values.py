@@ -145,11 +145,21 @@ def source(value: str, bases: list[str]) -> Source:
     place = path(value, bases)
     if place.is_file():
         return Source(name, "", [place])
-    found = sorted(place.iterdir()) if place.is_dir() else matching(value, bases)
-    files = [file for file in found if is_sample(file)]
+    found = [place] if place.is_dir() else matching(value, bases)
+    files = [file for entry in found for file in samples_at(entry)]
     if not files:
         raise ValueError(f"numbers, or a file, folder or pattern that holds samples; nothing is at {place}")
     return Source(name, "", files)
+
+
+def samples_at(place: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """The file itself, or those in the folder and its sub-folders, in order of name."""
+    if not place.is_dir():
+        return [place] if is_sample(place) else []
+    if place.resolve() in above:  # a link that leads back up
+        return []
+    entries = [entry for entry in sorted(place.iterdir()) if not entry.name.startswith(".")]
+    return [file for entry in entries for file in samples_at(entry, (*above, place.resolve()))]
 
 
 def is_sample(file: Path) -> bool:

@@ -1,6 +1,7 @@
 """One run: a private folder in BUILD_DIR where its steps meet, from the settings to the report.
 
     settings.json                the config as bash gave it, once, so that every step sees the same
+    notes.json                   on settings that have no effect
     reference, converted, kept   the names of the folders in BUILD_DIR that this run uses
     job/, actual/                what run_device.sh was given, and the engine's tensors
     error                        the first failed step's error
@@ -14,7 +15,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +68,11 @@ class Run:
         return {name: value for name, (value, _) in self.given.items() if value}
 
     @property
+    def notes(self) -> list[str]:
+        file = self.folder / "notes.json"
+        return list(disk.read_json(file)) if file.exists() else []
+
+    @property
     def step_seconds(self) -> float:
         """The time limit of a step on the host."""
         return self.config.timeout or 1800
@@ -116,12 +122,14 @@ def new_folder(build_dir: Path) -> Path:
     return folder
 
 
-def begin(given: config.Given, build_dir: Path) -> Path:
+def begin(given: config.Given, build_dir: Path, notes: Sequence[str] = ()) -> Path:
     folder = new_folder(build_dir)
     try:
         disk.write_json(folder / "settings.json", given)
+        if notes:
+            disk.write_json(folder / "notes.json", notes)
     except OSError:
-        folder.rmdir()
+        shutil.rmtree(folder)
         raise
     return folder
 

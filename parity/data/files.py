@@ -9,25 +9,46 @@ from pathlib import Path
 import numpy as np
 
 from parity.core import tensors
-from parity.core.errors import Error
+from parity.core.errors import Error, gist
 from parity.core.keys import MAX_SAMPLES, Config
 from parity.core.tensors import Array, Spec, Tensor
 from parity.data import generate, mnn_variables, text
 
-PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
+# What Pillow reads, but for suffixes that people also give to raw tensors, such as .rgb and .bw.
+PICTURES: tuple[str, ...] = (
+    ".png",
+    ".apng",
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".mpo",
+    ".jp2",
+    ".j2k",
+    ".webp",
+    ".avif",
+    ".bmp",
+    ".dib",
+)
+PICTURES += (".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".pcx", ".ico", ".qoi", ".psd")
 ARRAYS = (".npy", ".mnn")
-UNREAD = (".npz", ".gif", ".webp", ".tif", ".tiff", ".heic", ".wav", ".json", ".xlsx", ".pkl")
+UNREAD = (".npz", ".heic", ".wav", ".json", ".xlsx", ".pkl")
 
 
 def decode(file: Path) -> Array:
-    """Height x width x RGB, 0..255."""
-    import tensorflow as tf
+    """Height x width x RGB, 0..255, turned as its EXIF data says."""
+    from PIL import Image, ImageOps
 
     try:
-        pixels = tf.io.decode_image(file.read_bytes(), expand_animations=False).numpy()
-    except tf.errors.OpError:
-        raise Error(f"{file} is not a whole PNG, JPEG or BMP picture; save it again as one of those.") from None
-    return np.asarray(pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., :1].repeat(3, -1))
+        with Image.open(file) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as problem:
+        raise Error(f"{file} is not a whole picture ({gist(problem)}); save it again as PNG or JPEG.") from None
+    if image.mode == "F":
+        raise Error(f"{file} holds floats, which have no range of pixels; save it as .npy.")
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255
+        return np.dstack([np.asarray(image) / 257] * 3)
+    return np.asarray(image.convert("RGB"))
 
 
 def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -> Array:
@@ -108,25 +129,27 @@ def holds_samples(stack: Tensor, spec: Spec) -> bool:
     return takes_batches and have[1:] == want[1:]
 
 
-def read(file: Path, spec: Spec, config: Config) -> list[Tensor]:
-    """The samples in a file that is not a picture, each in the input's shape."""
+def read_samples(file: Path, spec: Spec, config: Config) -> tuple[list[Tensor], list[str]]:
+    """The samples in a file that is not a picture, each in the input's shape, and notes on how it was read."""
     size, suffix, wanted = math.prod(spec.shape), file.suffix.lower(), f"{spec.name} takes {list(spec.shape)}"
     stack: Tensor
+    notes: list[str] = []
     if suffix in UNREAD:
-        raise Error(f"{file} is of a kind that is not read; give .npy, text, raw bytes, PNG, JPEG or BMP.")
+        raise Error(f"{file} is of a kind that is not read; give .npy, text, raw bytes or pictures.")
     if suffix in ARRAYS:
         stack = array_in(file, spec, config)
         if not holds_samples(stack, spec):
             raise Error(f"{file} has shape {list(stack.shape)}, but {wanted}; give one sample or a stack of them.")
     elif suffix in text.SUFFIXES:
-        stack = text.read(file, spec.dtype, size)
+        table = text.read_table(file, spec.dtype, size)
+        stack, notes = table.values, table.notes
         if stack.size % size:
             raise Error(f"{file} holds {stack.size} numbers, but {wanted}; give {size} for each sample, and no labels.")
     else:
         stack = raw(file, spec.shape, spec.dtype)
     if stack.size // size > MAX_SAMPLES:
         raise Error(f"{file} holds {stack.size // size} samples, past the limit of {MAX_SAMPLES}; give fewer.")
-    return rows(stack, spec)
+    return rows(stack, spec), notes
 
 
 def raw(file: Path, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Tensor:

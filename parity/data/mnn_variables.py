@@ -26,6 +26,8 @@ def load_module(file: Path, ins: list[str], outs: list[str], **options: Any) -> 
 def to_array(variable: Any, layout: Any) -> Array:
     import MNN
 
+    if 0 in variable.shape:  # read() raises on an empty tensor.
+        return np.empty(variable.shape, dtype_of(variable))
     if variable.data_format == MNN.expr.NC4HW4:  # Convolutions give this, with an NCHW shape.
         variable = MNN.expr.convert(variable, layout)
     return np.array(variable.read()).reshape(variable.shape)  # A copy: read() does not own its memory.

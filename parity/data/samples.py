@@ -66,6 +66,7 @@ class Feed:
     span: tuple[float, float] | None
     real: list[Callable[[], Array]]
     fixed: bool = False
+    notes: tuple[str, ...] = ()  # on how its files were read
 
     def sample(self, index: int, generated: bool, random: np.random.Generator) -> Array:
         if not self.real:
@@ -84,14 +85,17 @@ def feed(spec: Spec, source: Source | None, span: tuple[float, float] | None, co
             raise Error(f"INPUT_DATA gives {values.size} numbers, but {spec.name} takes {size}; give 1 or {size}.")
         return Feed(spec, span, [lambda: np.resize(values, spec.shape)], fixed=True)
     real: list[Callable[[], Array]] = []
+    notes: tuple[str, ...] = ()
     for file in source.files if source else []:
         if file.suffix.lower() in files.PICTURES:
             real.append(partial(files.picture, file, spec, span or generate.default_span(spec), config))
         else:
-            real += [partial(converted, tensor, file) for tensor in files.read(file, spec, config)]
+            stack, file_notes = files.read_samples(file, spec, config)
+            real += [partial(converted, tensor, file) for tensor in stack]
+            notes = notes or tuple(file_notes)  # The first file speaks for the others of its folder.
     # One saved size or rate is a setting of the model, like a literal.
     setting = math.prod(spec.shape) == 1 or not is_signal(spec)
-    return Feed(spec, span, real, fixed=len(real) == 1 and setting)
+    return Feed(spec, span, real, fixed=len(real) == 1 and setting, notes=notes)
 
 
 def feeds(specs: list[Spec], given: list[Source | None], config: Config) -> list[Feed]:
@@ -118,7 +122,8 @@ class Plan:
 
     @property
     def notes(self) -> list[str]:
-        return [self.note] if self.note else []
+        of_files = [note for feed in self.feeds for note in feed.notes]
+        return [*of_files, self.note] if self.note else of_files
 
     def sample(self, at: int) -> list[Array]:
         index = self.real[at % len(self.real)] if self.real else 0

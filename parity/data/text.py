@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ SUFFIXES = (".txt", ".csv", ".tsv")
 MAX_BYTES = 2**28
 WORDS = {"true": 1, "false": 0}
 DECIMAL_COMMA = r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?"
+UNNAMED = "Unnamed: 0"
+INDEX_HEADINGS = ("", UNNAMED, "index")
+Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
 def number(cell: str, exact: bool) -> float:
@@ -28,6 +32,8 @@ def number(cell: str, exact: bool) -> float:
 
 def is_heading(line: str) -> bool:
     """A title or a row of column names: it starts with a word, where data start with a number."""
+    if line.startswith(UNNAMED):
+        return True
     first = re.split(r"[\s,;]+", line.strip("\"' \t,;"))[0]
     return (
         first[:1].isalpha()
@@ -54,28 +60,88 @@ def cells(line: str, separator: str) -> list[str]:
     return [cell for part in parts for cell in part.split() or [""]]
 
 
-def parse(text: str, dtype: np.dtype[Any], origin: object, size: int | None = None) -> Array:
-    """The numbers in reading order. `size`, how many are expected, settles whether `1,5` is one number or two."""
+@dataclass(frozen=True)
+class Table:
+    values: Array  # in reading order
+    notes: list[str]  # on what was left out
+
+
+def fits(count: int, size: int | None) -> bool:
+    return not size or count % size == 0
+
+
+def counts_up(row: list[str]) -> bool:
+    return row == [str(at) for at in range(len(row))]
+
+
+def has_index_heading(heading: list[str], rows: list[list[str]]) -> bool:
+    """pandas heads its index column with nothing, or after reading such a file back with `Unnamed: 0`."""
+    same_width = all(len(row) == len(heading) for row in rows)
+    return bool(rows) and len(heading) > 1 and heading[0] in INDEX_HEADINGS and same_width
+
+
+def has_numbered_heading(rows: list[list[str]], size: int | None) -> bool:
+    """pandas heads unnamed columns 0,1,2,... Such a row is data only if the samples cannot do without it."""
+    heading, *body = rows
+    if not (body and counts_up(heading) and all(len(row) == len(heading) for row in body)):
+        return False
+    if not fits(len(body) * len(heading), size):
+        return False
+    # A column may well start with 0, so that takes more evidence.
+    needed = not fits(len(rows) * len(heading), size)
+    return len(heading) > 1 or needed or (size == 1 and all("." in row[0] for row in body))
+
+
+def has_bare_index(rows: list[list[str]], size: int | None) -> bool:
+    """Rows numbered 0,1,2,... without a heading, where the samples are one number too long with them."""
+    if len(rows) < 2 or len(set(map(len, rows))) > 1 or not counts_up([row[0] for row in rows]):
+        return False
+    width = len(rows[0])
+    return width > 1 and (size == width - 1 or (size == len(rows) * (width - 1)))
+
+
+def without_frame(headings: list[str], rows: list[Row], separator: str, size: int | None) -> tuple[list[Row], str]:
+    """The rows without the heading and index column that pandas adds, and what was left out."""
+    table = [row for _, row in rows]
+    named = [cell.strip("\"' ") for cell in headings[-1].split(separator)] if headings else []
+    if table[0][:1] == [""] and has_index_heading(table[0], table[1:]) and all(map(str.isdecimal, table[0][1:])):
+        return [(at, row[1:]) for at, row in rows[1:]], "first row and first column are a heading and an index"
+    if has_index_heading(named, table) or has_bare_index(table, size):
+        return [(at, row[1:]) for at, row in rows], "first column is an index"
+    if not named[1:] and has_numbered_heading(table, size):
+        return rows[1:], "first row, which counts from 0, is a heading"
+    return rows, ""
+
+
+def parse_table(text: str, dtype: np.dtype[Any], origin: object, size: int | None = None) -> Table:
+    """`size`, how many numbers a sample has, settles whether `1,5` is one number or two, and what is a heading."""
     text = re.sub(r"[\[\]]", " ", text.replace("\u2212", "-").replace("\x1a", ""))
     text = re.sub(r"(?m)(^|\s)#(?!N/A|DIV/0!|[A-Z]+[!?]).*", r"\1", text)  # remarks, but not a spreadsheet's errors
     lines = [(at, line.strip(" ")) for at, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"\xa0')]
     first = next((row for row, (_, line) in enumerate(lines) if not is_heading(line)), len(lines))
-    lines = lines[first:]
+    headings, lines = [line for _, line in lines[:first]], lines[first:]
+    if not lines:
+        raise Error(f"{origin} holds no numbers; give the tensor's values.")
     body = "\n".join(line for _, line in lines)
     separator = ";" if ";" in body else "\t" if re.search(r"[^,]\t", body) else ","
     if separator == "," and dtype.kind in "fc" and re.fullmatch(rf"(\s*(?:{DECIMAL_COMMA}|[-+]?\d+)(?!\S))+\s*", body):
         as_one, as_two = len(body.split()), len(body.replace(",", " ").split())
         if as_one != as_two != size:
             raise Error(f"{origin} has commas that may be decimal commas or separators; write decimal points.")
-    rows = [(at, cells(line, separator)) for at, line in lines]
+    rows, left_out = without_frame(headings, [(at, cells(line, separator)) for at, line in lines], separator, size)
+    notes = [f"{origin} is read as pandas writes it: its {left_out}, and no data"] if left_out else []
+    return Table(numbers_in(rows, dtype, origin, has_points="." in body), notes)
+
+
+def numbers_in(rows: list[Row], dtype: np.dtype[Any], origin: object, has_points: bool) -> Array:
     commas = [cell for _, row in rows for cell in row if "," in cell]
     grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
     values = []
     for at, row in rows:
         for cell in row:
-            if "," in cell and (grouped or "." in body or not re.fullmatch(DECIMAL_COMMA, cell)):
-                doubt = f"by `{cell}`, this file's commas or points may group thousands"
-                raise Error(f"{origin}, line {at}: going {doubt}; write plain numbers with decimal points.")
+            if "," in cell and (grouped or has_points or not re.fullmatch(DECIMAL_COMMA, cell)):
+                risk = f"going by `{cell}`, this file's commas or points may group thousands"
+                raise Error(f"{origin}, line {at}: {risk}; write plain numbers with decimal points.")
             try:
                 values.append(number(cell.replace(",", "."), dtype.kind in "iu"))
             except ValueError:
@@ -86,10 +152,14 @@ def parse(text: str, dtype: np.dtype[Any], origin: object, size: int | None = No
     return cast(np.array(values, object if dtype.kind in "iu" else float), dtype, origin)
 
 
-def read(file: Path, dtype: np.dtype[Any], size: int | None = None) -> Array:
+def parse(text: str, dtype: np.dtype[Any], origin: object, size: int | None = None) -> Array:
+    return parse_table(text, dtype, origin, size).values
+
+
+def read_table(file: Path, dtype: np.dtype[Any], size: int | None = None) -> Table:
     if file.stat().st_size > MAX_BYTES:
         raise Error(f"{file} is over the limit of {MAX_BYTES // 2**20} MB for text; save it as .npy.")
-    return parse(read_text(file), dtype, file, size)
+    return parse_table(read_text(file), dtype, file, size)
 
 
 def inline(values: str, dtype: np.dtype[Any], origin: str) -> Array:

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 class Engine(Protocol):
     """Where a function returns a record, a dict of the same fields will do.
 
-    It may also define `check(config)`, which raises an Error for settings that cannot work, and `fingerprint(config)`,
-    which gives the files outside Python's packages that decide its conversion.
+    It may also define `check(config)`, which raises an Error for settings that cannot work; `fingerprint(config)`,
+    which gives the files outside Python's packages that decide its conversion; and `companions(config)`, which gives
+    the other files of CONVERTED_MODEL by the names that they need beside FILE.
     """
 
     SUPPORTS: Mapping[str, tuple[str, ...]]
@@ -99,6 +100,12 @@ def supplied_files(config: Config) -> dict[str, Path]:
     files = {declared(config.engine, "FILE"): model}
     if companion and model.with_suffix(companion).is_file():
         files[f"model{companion}"] = model.with_suffix(companion)
+    for name, file in sorted((hook("companions", config) or {}).items()):
+        if name in (*files, "about.json", "contents.json") or name.startswith(("/", "../")):
+            raise Error(f"{model} keeps weights in {name}; save it with them beside it, under a name of their own.")
+        if not file.is_file():
+            raise Error(f"{model} keeps weights in {file}, which is not there; copy that file along with it.")
+        files[name] = file
     return files
 
 

@@ -7,6 +7,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -228,4 +229,4 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execu
         if status:
             raise Error(f"mace_run {process.ending(status)}: {last_line(said)}; check the model and its names.")
         (job / "printed").write_text(said, errors="replace")
-        return collect(config, converted, reference, job, runner, folder)
+        return replace(collect(config, converted, reference, job, runner, folder), programs=disk.hashes([runner]))

@@ -31,6 +31,12 @@ MODES = {"normal": 0, "high": 1, "low": 2, "bf16": 3}
 NO_BACKEND = "Can't Find type="
 
 
+def companions(config: Config) -> dict[str, Path]:
+    """A model that was converted with --saveExternalData keeps its weights in NAME.weight."""
+    weights = Path(f"{config.converted_model}.weight")
+    return {f"{FILE}.weight": weights} if weights.is_file() else {}
+
+
 def convert(config: Config, folder: Path) -> Conversion:
     import _tools
 

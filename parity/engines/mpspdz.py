@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from parity.core import process, records, tensors
+from parity.core import disk, process, records, tensors
 from parity.core.errors import Error, last_line
 from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
@@ -147,4 +147,5 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execu
             return [part.reshape(spec.shape) for part, spec in zip(parts, outs, strict=True)]
 
         times = tensors.run_samples(reference, folder, compute, convert=True)
-    return Execution(f"MP-SPDZ ({needed[1]})", times)
+    programs = [*(home / name for name in needed), home / "libSPDZ.so", *sorted(home.glob("Compiler/**/*.py"))]
+    return Execution(f"MP-SPDZ ({needed[1]})", times, programs=disk.hashes(programs))

@@ -18,13 +18,32 @@ from parity.core.tensors import Array, Spec
 from parity.data import samples
 from parity.engines import _binding
 
-PACKAGES = ["onnxruntime==1.32.0", "tf2onnx==1.17.0", "onnx==1.24.0"]
+PACKAGES = [
+    "onnxruntime==1.32.0; python_version >= '3.11'",
+    "onnxruntime==1.23.2; python_version < '3.11'",
+    "onnx==1.24.0; python_version >= '3.11'",
+    "onnx==1.23.2; python_version < '3.11'",
+    "tf2onnx==1.17.0",
+]
 SUPPORTS = {"local": ("fp32", "fp16", "int8")}
 SHOWS = "outputs"
 FILE = "model.onnx"
 OPSET = 17
+# How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.
+EXTERNAL_DATA = rb"(?s)\x6a[\x80-\xff]?.\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # 1.32 reports home unless this is set before it is imported.
+
+
+def companions(config: Config) -> dict[str, Path]:
+    """The files that hold the weights of a model with external data. Searching spares loading the onnx package."""
+    model, found = Path(str(config.converted_model)), {}
+    data = model.read_bytes()
+    for entry in re.finditer(EXTERNAL_DATA, data):
+        length = sum((byte & 0x7F) << 7 * at for at, byte in enumerate(entry[1]))
+        name = os.fsdecode(data[entry.end() : entry.end() + length])
+        found[os.path.normpath(name)] = model.parent / name
+    return found
 
 
 def session(file: Path, threads: int = 1) -> Any:
@@ -33,7 +52,7 @@ def session(file: Path, threads: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     try:
-        return onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"])
     except Exception as problem:  # Its errors share no narrower class.
         lacking = re.search(r"No Op registered for (\w+)|implementation for (\w+)", str(problem))
         why = f"it has no op for {lacking[1] or lacking[2]} on these types" if lacking else gist(problem)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from parity.core import process, records
+from parity.core import disk, process, records
 from parity.core.errors import Error, Reported, as_error
 from parity.core.records import Matrix, Report
 from parity.core.wording import printable
@@ -17,7 +18,7 @@ from parity.core.wording import printable
 # First lines, by which what lies beside a report is known to be Parity's.
 PAGE_MARK = "<!doctype html><!-- Parity's report -->"
 REPRODUCER_MARK = "# Parity's reproducer: one layer, with the inputs on which it went wrong."
-REPRODUCER_FILES = ("input*.npy", "actual.npy", "expected.npy", "graph.pb", "model.config")
+REPRODUCER_FILES = r"input\d+\.npy|actual\.npy|expected\.npy|graph\.pb|model\.config"
 NOT_JUDGED = "This run has not been judged: it is under way, was killed, or stopped at an earlier step."
 
 
@@ -33,28 +34,72 @@ def beside(file: Path | None, ending: str) -> Path | None:
     return file.with_name(file.stem + ending) if file and file.is_file() else None
 
 
+def head_of(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(512)
+
+
 def starts_with(file: Path, mark: str) -> bool:
-    return file.is_file() and file.read_bytes().startswith(mark.encode())
+    return file.is_file() and head_of(file).startswith(mark.encode())
+
+
+def is_page(file: Path) -> bool:
+    return starts_with(file, PAGE_MARK)
+
+
+def is_report(file: Path) -> bool:
+    """JSON with a verdict, and no field that a report lacks."""
+    try:
+        saved = disk.read_json(file) if head_of(file).lstrip().startswith(b"{") else {}
+    except ValueError:
+        return False
+    known = {entry.name for entry in (*fields(Report), *fields(Matrix))}
+    return saved.get("verdict") in records.WORST_FIRST and (
+        saved.keys() <= known or {"format", "outputs"} <= saved.keys()
+    )
+
+
+def claim(file: Path, is_ours: Callable[[Path], bool]) -> None:
+    """Parity replaces or removes only what it wrote, or an empty file."""
+    if file.is_dir():
+        raise Error(f"The report cannot go to {file}, which is a folder; name a file.")
+    if file.is_file() and file.stat().st_size and not is_ours(file):
+        raise Error(f"The report would overwrite {file}, which Parity did not write; move it, or name another REPORT.")
+
+
+def claim_page(report_file: Path | None) -> None:
+    page = beside(report_file, ".html")
+    if page and page == report_file:
+        raise Error("REPORT names the JSON file, beside which the .html is written; end it in .json.")
+    if page:
+        claim(page, is_page)
 
 
 def write_page(report_file: Path, text: str) -> None:
-    page = beside(report_file, ".html")
-    if page and (starts_with(page, PAGE_MARK) or not page.exists()):
+    if page := beside(report_file, ".html"):
         with contextlib.suppress(OSError):  # The verdict has been given, and must not turn into an error.
             page.write_text(text, encoding="utf-8", errors="replace")
 
 
-def forget(file: Path | None) -> None:
-    """Removes the page and the reproducer that belong to this report."""
+def forget(file: Path | None, inputs: Sequence[Path] = ()) -> None:
+    """Removes the page and the reproducer that belong to this report, unless it is the reproducer that is run."""
     page, folder = beside(file, ".html"), beside(file, "-reproducer")
-    if page and starts_with(page, PAGE_MARK):
+    if page and is_page(page):
         page.unlink(missing_ok=True)
-    if folder and starts_with(folder / "model.config", REPRODUCER_MARK):
-        for pattern in REPRODUCER_FILES:
-            for written in folder.glob(pattern):
-                written.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # The user may have put something there.
-            folder.rmdir()
+    if not (folder and starts_with(folder / "model.config", REPRODUCER_MARK)):
+        return
+    if any(other.resolve().is_relative_to(folder.resolve()) for other in inputs):
+        return
+    for written in folder.iterdir():
+        if re.fullmatch(REPRODUCER_FILES, written.name):
+            written.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # The user may have put something there.
+        folder.rmdir()
+
+
+def print_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        print("note:", printable(note), file=sys.stderr)
 
 
 @dataclass
@@ -63,17 +108,18 @@ class Ending:
 
     file: Path | None = None
     settings: dict[str, str] | None = None
+    notes: list[str] = field(default_factory=list)
 
-    def begin(self, file: Path | None, inputs: Sequence[Path | None]) -> None:
-        """Replaces the last report, so that a run that is killed leaves no old result."""
-        if file and file.is_dir():
-            raise Error(f"The report cannot go to {file}, which is a folder; name a file.")
-        existing = [other for other in inputs if other and os.path.exists(other)]
-        if file and file.is_file() and any(map(file.samefile, existing)):
+    def begin(self, file: Path | None, inputs: Sequence[Path]) -> None:
+        """Replaces the last report, so that a run that is killed leaves no old result. `inputs` are what it reads."""
+        if not file:
+            return
+        if file.is_file() and any(os.path.exists(other) and file.samefile(other) for other in inputs):
             raise Error(f"The report would overwrite {file}, which this run reads; name another file.")
+        claim(file, is_report)
         self.file = file
         write(file, Report(message=NOT_JUDGED))
-        forget(file)
+        forget(file, inputs)
 
 
 def is_first(error: Error, record: Path) -> bool:
@@ -99,7 +145,9 @@ def errors(record: Path | None = None) -> Iterator[Ending]:
     except (Exception, KeyboardInterrupt) as problem:
         error = as_error(problem)
         if not record or is_first(error, record):
+            notes = ending.notes or None
             with contextlib.suppress(OSError):
-                write(ending.file, Report(message=str(error), cause=error.cause, settings=ending.settings))
+                write(ending.file, Report(message=str(error), cause=error.cause, notes=notes, settings=ending.settings))
+            print_notes(ending.notes)
             print("ERROR", printable(str(error)), file=sys.stderr)
         raise Reported from None

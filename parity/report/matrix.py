@@ -8,21 +8,40 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from parity.core import records
+from parity.core import keys, records
 from parity.core.errors import Error
+from parity.core.keys import Affects
 from parity.core.records import WORST_FIRST, Cell, Matrix, Report
 from parity.core.wording import number, printable
 from parity.report import files, html, terminal
 
-SUFFIXES = (".md", ".html", ".xml")
+HEADING = ["config", "engine", "precision", "runtime", "device", "verdict", "error", "ms", "MB"]
 JUNIT_TAGS = {"fail": "failure", "inconclusive": "failure", "error": "error", "unsupported": "skipped"}
 
 
+def is_table(file: Path) -> bool:
+    """Nothing but our table: the user may have added their own words."""
+    lines = file.read_bytes().splitlines()
+    return files.starts_with(file, markdown([HEADING])) and all(line.startswith(b"|") for line in lines)
+
+
+def is_junit(file: Path) -> bool:
+    return bool(re.search(rb'\?>\s*<testsuite [^>]*name="parity"', files.head_of(file)))
+
+
+OTHER_FORMS = {".md": is_table, ".html": files.is_page, ".xml": is_junit}
+
+
 def forget(target: Path) -> None:
-    if target.suffix in SUFFIXES:
+    """Removes the last matrix's other forms. A file of the user's in the place of one is an error."""
+    if target.suffix in OTHER_FORMS:
         raise Error(f"REPORT names the JSON file, beside which the {target.suffix} is written; end it in .json.")
-    for suffix in SUFFIXES:
-        target.with_suffix(suffix).unlink(missing_ok=True)
+    forms = {target.with_suffix(suffix): is_ours for suffix, is_ours in OTHER_FORMS.items()} if target.is_file() else {}
+    for file, is_ours in forms.items():
+        if file.is_file() and is_ours(file):
+            file.unlink()
+    for file, is_ours in forms.items():
+        files.claim(file, is_ours)
 
 
 def read(file: Path) -> Matrix:
@@ -32,10 +51,29 @@ def read(file: Path) -> Matrix:
         raise Error(f"{file} is not the report of a finished matrix; correct MERGE, or run that shard again.") from None
 
 
+def fingerprints(part: Matrix, by_reports: bool) -> set[tuple[str, str]]:
+    """Each config with a hash of what it stood for. The first release kept none, so its reports have to tell."""
+    if not by_reports:
+        return set((part.configs or {}).items())
+    found = set()
+    for cell in part.cells:
+        if cell.report and cell.report.hashes:
+            alike = keys.affecting(Affects.REFERENCE | Affects.VERDICT)
+            settings = {name: value for name, value in (cell.report.settings or {}).items() if name in alike}
+            settings["TF_MODEL_FILE_PATH"] = cell.report.hashes["model"]
+            found.add((cell.config, repr(sorted(settings.items()))))
+    return found
+
+
 def merge(parts: list[Matrix]) -> Matrix:
     if len({(part.plan, part.of) for part in parts}) > 1:
         remedy = "give every shard the same configs, engines and precisions"
         raise Error(f"These reports are of different matrices; {remedy}.")
+    by_reports = any(part.configs is None for part in parts)
+    seen = collections.Counter(config for config, _ in set().union(*(fingerprints(part, by_reports) for part in parts)))
+    if differing := sorted(config for config, count in seen.items() if count > 1):
+        remedy = "run every shard on the same files and settings"
+        raise Error(f"The shards differ in the model, data or settings of {', '.join(differing)}; {remedy}.")
     shards = sorted(shard for part in parts for shard in part.shards)
     if shards != list(range(1, parts[0].of + 1)):
         raise Error(f"MERGE has the shards {shards} of {parts[0].of}; give each exactly once.")
@@ -66,7 +104,7 @@ def numbers_of(report: Report) -> list[float | None]:
 
 
 def rows(cells: list[Cell]) -> list[list[str]]:
-    found = [["config", "engine", "precision", "runtime", "device", "verdict", "error", "ms", "MB"]]
+    found = [HEADING]
     for cell in cells:
         label = [printable(part) or "-" for part in cell.label]
         found.append([*label, cell.verdict, *map(number, numbers_of(cell.report or Report()))])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from parity.core.records import ABSENT, Layer, Output, Report
 from parity.core.wording import number, printable
+from parity.report import commands
 
 
 def title(report: Report) -> str:
@@ -16,7 +17,10 @@ def title(report: Report) -> str:
     settings, device = report.settings, report.device
     name = settings.get("MODEL_TAG") or Path(settings.get("TF_MODEL_FILE_PATH") or settings["CONVERTED_MODEL"]).name
     where = f"{report.runtime} of {device.model} {device.serial} ({device.abi})" if device else "local"
-    return f"{name} on {report.versions['engine']}, {report.precision}, {where}, {report.samples} samples"
+    ran = f"{name} on {report.versions['engine']}, {report.precision}, {where}, {report.samples} samples"
+    if "supplied" in (files := report.files or {}):
+        return f"{ran}: judging {commands.nearby(files['supplied'])}, which you supplied"
+    return f"{ran}: judging {commands.nearby(files.get('converted', 'a model'))}, which Parity converted"
 
 
 def rows(outputs: list[Output]) -> list[list[str]]:
@@ -54,11 +58,11 @@ def culprit_line(layer: Layer) -> str:
 
 
 def reproducer_command(report: Report) -> str:
-    folder = Path(str(report.reproducer))
+    folder = Path(commands.nearby(str(report.reproducer)))
     if "CONVERTED_MODEL" in (report.settings or {}) and (folder / "actual.npy").exists():
         # The fault may lie in the user's own file, and a new conversion of the layer would then be sound.
-        return f"validate.py --expected {folder}/expected.npy --actual {folder}/actual.npy"
-    return f"make validate CONFIG={folder}/model.config"
+        return commands.validate_py("--expected", f"{folder}/expected.npy", "--actual", f"{folder}/actual.npy")
+    return commands.make("validate", CONFIG=folder / "model.config")
 
 
 def location(report: Report) -> Iterator[str]:

@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 
 from parity import engines
-from parity.core import disk, model_files, records, workdir
+from parity.core import disk, records, workdir
 from parity.core.keys import Config
 from parity.core.workdir import Run
-from parity.steps import names
+from parity.steps import names as cache_names
 
 
 def ensure(run: Run) -> Path:
@@ -18,7 +18,7 @@ def ensure(run: Run) -> Path:
     what, python = f"Converting for {config.engine}", ""
     if config.converted_model:  # Only converting needs TensorFlow, which the engine's own Python may lack.
         what, python = f"Reading {config.converted_model.name}", engines.python(config)
-    folder = run.cached("converted", names.conversion_name, what, write_in_child, python)
+    folder = run.cached("converted", cache_names.conversion_name, what, write_in_child, python)
     return folder / records.conversion_in(folder).file
 
 
@@ -29,13 +29,14 @@ def write_in_child(run_folder: str, folder: str) -> None:
 def write(config: Config, folder: Path) -> None:
     engine = engines.load(config.engine)
     engines.hook("check", config)
-    if config.converted_model:
-        for name, file in engines.supplied_files(config).items():
-            shutil.copyfile(file, folder / name)
-        conversion = engine.adopt(config, folder)
-    else:
-        conversion = engine.convert(config, folder)
-    files = model_files.converted_files(folder)
-    added = {"file": engine.FILE, "sha256": disk.sha256(*files), "bytes": sum(file.stat().st_size for file in files)}
+    supplied = engines.supplied_files(config) if config.converted_model else {}
+    for name, file in supplied.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
+    conversion = engine.adopt(config, folder) if supplied else engine.convert(config, folder)
+    names = sorted({*supplied, *(file.name for file in folder.glob("model.*"))})
+    files = [folder / name for name in names]
+    size = sum(file.stat().st_size for file in files)
+    added = {"file": engine.FILE, "files": names, "sha256": disk.sha256(*files), "bytes": size}
     # A user's engine may return a dict with fields of its own, and read them back from this file.
     disk.write_json(folder / "about.json", records.to_json(conversion) | added)

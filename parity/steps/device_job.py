@@ -66,9 +66,10 @@ def stage(folder: str) -> None:
         config, job = run.config, run.job
         device = toolchain.device(job / "device", config)
         runner, named = find_runner.for_device(config, device, own_runner(config.engine), job / "events")
-        named |= {file.name: file for file in model_files.converted_files(run.converted)}
         if runner:
             named["runner"] = runner
+        disk.write_json(job / "programs.json", disk.hashes(named.values()))
+        named |= model_files.converted_files(run.converted)
         (job / "files").mkdir()
         records.write(job / "device.json", replace(device, files=fill_store(run, named)))
         tuning, samples = int(config.tuning_or_not != "0"), records.listing_in(run.reference / "inputs").samples
@@ -125,7 +126,9 @@ def collect_in_child(folder: str) -> None:
     collected = side.collect(run.config, run.converted, run.reference, run.job, runner_of(run), actual)
     execution = records.from_json(Execution, records.to_json(collected))  # A user's engine may give a dict.
     notes, device = disk.read_json(run.job / "notes.json"), records.read(Device, run.job / "device.json")
-    run_step.finish(actual, run.reference, replace(execution, notes=notes + execution.notes, device=device))
+    programs = disk.read_json(run.job / "programs.json")
+    execution = replace(execution, notes=notes + execution.notes, device=device, programs=programs)
+    run_step.finish(actual, run.reference, execution)
 
 
 def runner_failed(folder: str, message: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -66,7 +65,10 @@ def judge_outputs(config: Config, precision: str, reference: Path, folder: Path)
 
 
 def latency(times: list[float]) -> Latency | None:
-    return Latency(statistics.median(times), min(times), max(times), runs=len(times)) if times else None
+    if not times:
+        return None
+    times, count = sorted(times), len(times)
+    return Latency(median=(times[(count - 1) // 2] + times[count // 2]) / 2, min=times[0], max=times[-1], runs=count)
 
 
 def provenance(run: Run) -> Report:
@@ -75,6 +77,8 @@ def provenance(run: Run) -> Report:
     given, execution = records.listing_in(run.reference / "inputs"), records.execution_in(run.actual)
     packages = {name: version for name, version in cache.versions().items() if name.startswith(REPORTED_PACKAGES)}
     files = {"reference": run.reference, "converted": run.converted / conversion.file, "actual": run.kept / "actual"}
+    if run.config.converted_model:
+        files["supplied"] = run.config.converted_model
     return Report(
         engine=run.config.engine,
         runtime=run.config.runtime,
@@ -87,7 +91,7 @@ def provenance(run: Run) -> Report:
         versions={**packages, "python": sys.version.split()[0], "engine": execution.engine},
         device=execution.device,
         files={name: str(path) for name, path in files.items()},
-        notes=learnt.notes + conversion.notes + execution.notes,
+        notes=run.notes + learnt.notes + conversion.notes + execution.notes,
     )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +38,25 @@ def conversion_keys(config: Config) -> list[str]:
     return names + list(engines.declared(config.engine, "CONVERSION_KEYS") or [])
 
 
-def engine_packages(config: Config) -> dict[str, str]:
-    """The versions in the engine's own environment, if it has one."""
+def engine_packages(config: Config) -> list[object]:
+    """The versions in the engine's environment, and the list of files of its own packages, which a rebuild changes."""
     python = shutil.which(config.engine_python or engines.own_environment(config.engine) / "bin/python")
-    return cache.versions(Path(python).parent.parent.glob("lib/python*/site-packages")) if python else {}
+    own = list(Path(python).parent.parent.glob("lib/python*/site-packages")) if python else []
+    packages = {re.split(r"[^\w-]", pin)[0] for pin in engines.declared(config.engine, "PACKAGES") or []}
+    return [sorted(cache.versions(own).items()), cache.file_lists(packages, own or sys.path)]
 
 
 def conversion_name(config: Config) -> str:
-    tools = [sorted(engine_packages(config).items()), engines.hook("fingerprint", config)]
+    tools = [engine_packages(config), engines.hook("fingerprint", config)]
     return cache.name("converted", contents(config, conversion_keys(config)), config.wanted_precision, tools)
 
 
 def run_name(config: Config, reference: str, conversion: str, is_probe: bool = False) -> str:
     """Other engines' keys count too: runs are never reused, so a name too many costs nothing."""
     return cache.name("run", reference, conversion, contents(config, keys.affecting(Affects.RUN)), is_probe)
+
+
+def shared_by_shards(config: Config) -> str:
+    """A hash of all that must agree between the machines that each run a part of one matrix."""
+    results = keys.affecting(~(Affects.TOOLS | Affects.NO_RESULT))
+    return cache.digest(contents(config, [name for name in results if not KEYS[name].of_machine]))

@@ -69,6 +69,10 @@ def recall(run: Run) -> None:
     run.use("kept", names.run_name(run.config, run.reference.name, run.converted.name))
     if not all(folder.is_dir() for folder in (run.reference, run.converted, run.kept)):
         raise Error("This model has not been run to the end with these settings; run `make validate` with them.")
+    programs = records.execution_in(run.actual).programs
+    now = disk.hashes(map(Path, programs))
+    if changed := [file for file in programs if now.get(file) != programs[file]]:
+        raise Error(f"{changed[0]} has changed since this model was run with it; run `make validate` again.")
 
 
 def finish(folder: Path, reference: Path, execution: Execution) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from parity import engines
 from parity.core import config, model_files, workdir
 from parity.core.errors import Error
 from parity.core.keys import KEYS, Config
+from parity.core.values import Source
 from parity.core.workdir import Run
 from parity.report import files
 from parity.steps import baseline
@@ -66,8 +68,15 @@ def check_runner(settings: Config) -> None:
         raise Error(f"{risk}; set RUNNER_PROOF to text that it prints only when it did not.")
 
 
+def check_python() -> None:
+    """The Makefile starts Parity on another interpreter if this one does not run, so that the report hears of it."""
+    if broken := os.environ.get("PARITY_BROKEN_PYTHON"):
+        raise Error(f"{broken} is not a program that runs Python 3.10 or later; correct PYTHON.")
+
+
 def check(settings: Config) -> None:
     """Refuses what cannot work before anything is installed or converted."""
+    check_python()
     check_files(settings)
     check_engine(settings)
     if settings.runtime != "local":
@@ -79,22 +88,42 @@ def report_file(given: config.Given) -> Path:
     return file
 
 
+def files_read(file: str, given: config.Given) -> list[Path]:
+    """The config, and the files that its keys name. A key whose value cannot be read names none."""
+    found = [Path(file)]
+    for name in given.keys() - {"REPORT", "BUILD_DIR"}:
+        with contextlib.suppress(Error):
+            value = config.value_of(name, given)
+            for part in value if isinstance(value, list) else [value]:
+                if isinstance(part, Source):
+                    found += part.files
+                elif isinstance(part, Path):
+                    found.append(part)
+    return found
+
+
 def start(file: str, *assignments: str) -> Path:
     """Gives the new run's folder. From here on the report says `error`, until a verdict replaces it."""
     given: config.Given = {}
     with files.errors() as ending:
         try:
-            config.read(file, assignments, given)
+            ending.notes = config.read(file, assignments, given)
         finally:
-            read = [config.value_of(key, given) for key in ("TF_MODEL_FILE_PATH", "CONVERTED_MODEL", "BASELINE")]
-            ending.begin(report_file(given), [Path(file), *read])
+            ending.begin(report_file(given), files_read(file, given))
+        files.claim_page(ending.file)
         settings = config.build(given)
         check(settings)
-        return workdir.begin(given, settings.build_dir)
+        return workdir.begin(given, settings.build_dir, ending.notes)
 
 
 def print_new_run(file: str, *assignments: str) -> None:
     print(start(file, *assignments))
+
+
+def announce(run: Run, result: Path) -> None:
+    """How a step ends that was run alone, and so has no report to carry its notes."""
+    files.print_notes(run.notes)
+    print(result)
 
 
 @contextlib.contextmanager
@@ -105,7 +134,7 @@ def opened(target: str, *assignments: str) -> Iterator[Run]:
     try:
         with files.errors(folder / "error") as ending:
             run = workdir.load(folder)
-            ending.file, ending.settings = run.report, run.settings
+            ending.file, ending.settings, ending.notes = run.report, run.settings, run.notes
             yield run
     finally:
         if is_own:

@@ -4,6 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from parity.commands.matrix import plan
+from parity.core.errors import Error
+from parity.report.matrix import merge
 from tests.support.graphs import net
 from tests.support.harness import EXAMPLE
 
@@ -70,3 +73,27 @@ def test_a_baseline_fails_an_error_that_grew(matrix, make, tmp_path):
     ]
     make("BASELINE=far.json").assert_error("another model, engine, precision")
     make(f"BASELINE={net(tmp_path / 'g.pb', 0)}").assert_error("not a report")
+
+
+def test_a_bad_value_stops_only_its_own_cells(matrix, tmp_path):
+    (tmp_path / "bad.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'\nENGINE=tflite\n")
+    bad, good = matrix("CONFIGS=bad.config good.config").report["cells"]
+    assert (bad["verdict"], good["verdict"]) == ("error", "pass")
+    assert bad["report"]["message"].startswith("bad.config: ENGINE=tflite")
+    matrix("CONFIGS=good.config", "ENGINES=tflite").assert_error("ENGINE=tflite")
+
+
+@pytest.mark.parametrize(
+    ("change", "merges"),
+    [("TF_MODEL_FILE_PATH=other.pb", False), ("SEED=1", False), ("TOLERANCE=0.5", False), ("BUILD_DIR=b", True)],
+)
+def test_shards_merge_only_if_model_and_settings_agree(here, tmp_path, change, merges):
+    (tmp_path / "c").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
+    net(tmp_path / "other.pb", 0)
+    own = {"PRECISIONS": "fp32,fp16"}
+    parts = [plan("c", own | {"SHARD": "1/2"}, []), plan("c", own | {"SHARD": "2/2"}, [change])]
+    if merges:
+        assert len(merge(parts).cells) == 2
+    else:
+        with pytest.raises(Error, match="differ in the model, data or settings of c"):
+            merge(parts)

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import shutil
 import struct
 import subprocess
@@ -116,3 +117,13 @@ def test_a_damaged_tuning_file(tmp_path, spoil):
     (tmp_path / "tuning").write_bytes(spoil(tuning_file({b"key": [1, 2]})))
     with pytest.raises(Error, match="cut short"):
         package_source.read_tuning(tmp_path / "tuning")
+
+
+def test_a_pass_is_held_to_the_baseline(parity, tmp_path):
+    saved = parity("PRECISION=int8", "THREADS=5").report
+    (tmp_path / "same.json").write_text(json.dumps(saved))
+    saved["outputs"][0]["value"] /= 3
+    (tmp_path / "better.json").write_text(json.dumps(saved))
+    words = ["PRECISION=int8", "THREADS=5", "PACKAGE_DIR=p"]
+    parity(*words, "BASELINE=better.json", target="package").assert_error("does not hold to BASELINE", "grew")
+    assert parity(*words, "BASELINE=same.json", target="package").status == 0

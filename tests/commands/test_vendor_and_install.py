@@ -1,6 +1,7 @@
 """The main job from outside the checkout: vendored, installed, and with only NumPy and TensorFlow."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,10 @@ import tensorflow as tf
 
 from parity import engines
 from parity.commands import vendor
+from parity.core.errors import Error
 from parity.core.paths import HOME
 from tests.support.graphs import two_inputs
-from tests.support.harness import EXAMPLE, finish
+from tests.support.harness import EXAMPLE, finish, make_command
 from tests.support.nets import save_graph
 
 SITE = Path(sysconfig.get_path("purelib"))
@@ -37,9 +39,8 @@ def test_vendored_into_a_repository_with_clashing_names(make, tmp_path):
     for name, text in own.items():
         (repo / name).write_text(text)
     assert make("DEST=other", target="vendor").status == 2 and (repo / "Makefile").read_text() == own["Makefile"]
-    assert make("DEST=other/tools/parity", target="vendor").status == 0
-    command = ["make", "-f", "tools/parity/Makefile", "validate", "CONFIG=tools/parity/model.config"]
-    assert finish(command, repo, repo / "build/report.json").verdict == "pass"
+    printed = finish(make_command("-s", "DEST=tools/parity", target="vendor"), repo, repo / "none").text
+    assert finish(["bash", "-c", printed], repo, repo / "build/report.json").verdict == "pass"
     (repo / "tools/parity/model.config").write_text("mine")
     assert make("DEST=other/tools/parity", target="vendor").status == 0
     assert (repo / "tools/parity/model.config").read_text() == "mine"
@@ -85,10 +86,14 @@ def test_the_extras_are_the_engines_packages():
 
 
 def test_with_only_numpy_and_tensorflow(make, tmp_path):
-    python, _ = environment(tmp_path / "env", ("ai_edge", "mnn", "_mnn", "_tools", "onnx", "tf2onnx"))
+    python, _ = environment(
+        tmp_path / "env", ("ai_edge", "mnn", "_mnn", "_tools", "onnx", "tf2onnx", "pil", "tf_keras")
+    )
     ended = make(f"PYTHON={python}")
     assert ended.verdict == "pass" and ended.report["versions"]["engine"].startswith("tensorflow "), ended.text
     make(f"PYTHON={python}", "ENGINE=onnx").assert_error("no package tf2onnx")
+    (tmp_path / "a.png").touch()
+    make(f"PYTHON={python}", "INPUT_DATA=a.png").assert_error("no package pillow")
 
 
 def test_init_writes_a_config_that_works(make, parity, tmp_path):
@@ -126,3 +131,16 @@ def test_vendoring_over_the_first_release_leaves_only_the_user_s_files(first_rel
         vendor.vendor(str(target))
     updated, fresh = ({path.relative_to(top) for path in top.rglob("*")} for top in (first_release, tmp_path / "fresh"))
     assert updated ^ fresh == {Path("parity/engines/mine.py")}
+
+
+def test_vendoring_again_names_the_edited_files_and_changes_nothing(first_release):
+    for name in "Makefile", "parity/verdict.py":
+        (first_release / name).write_text("edited")
+    with pytest.raises(Error, match=r"would be lost: Makefile, parity/verdict\.py;"):
+        vendor.vendor(str(first_release))
+    assert (first_release / "parity/keys.py").exists() and (first_release / "Makefile").read_text() == "edited"
+
+
+def test_the_wheel_takes_the_user_s_own_tensorflow():
+    dependencies = re.search(r"(?m)^dependencies = .*", (HOME / "pyproject.toml").read_text())[0]
+    assert "tf-keras" in dependencies and "tensorflow>" in dependencies and "tensorflow-cpu" not in dependencies

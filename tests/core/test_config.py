@@ -12,7 +12,7 @@ def load(tmp_path):
     def read(text, *assignments):
         (tmp_path / "my é.config").write_bytes(text if isinstance(text, bytes) else text.encode())
         given = {}
-        config.read(str(tmp_path / "my é.config"), list(assignments), given)
+        read.notes = config.read(str(tmp_path / "my é.config"), list(assignments), given)
         return config.build(given)
 
     return read
@@ -129,3 +129,58 @@ def test_precision_follows_the_runtime(load, runtime, precision):
 def test_the_manual_has_every_key():
     rows = [line for page in (HOME / "docs").glob("*.md") for line in page.read_text().splitlines() if line[:1] == "|"]
     assert set(keys.KEYS) <= {key for row in rows for key in re.findall(r"`(\w+)`", row.split("|")[1])}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PRECISION=fp32\nMODEL_TAG=m_$PRECISION",
+        "PRECISION=fp32 MODEL_TAG=m_$PRECISION  # on one line",
+        "export PRECISION=fp32; MODEL_TAG=m_${PRECISION}",
+        "PRECISION=fp32\ncase $PRECISION in fp32) MODEL_TAG=m_fp32 ;; *) MODEL_TAG=m_int8 ;; esac",
+        "name() { PRECISION=fp32; echo m_$PRECISION; }\nMODEL_TAG=$(name)",
+        '. "$(dirname "$0")/common"',
+    ],
+)
+def test_an_override_reaches_what_the_file_derives_from_it(load, tmp_path, text):
+    (tmp_path / "common").write_text("PRECISION=fp32\nMODEL_TAG=m_$PRECISION\n")
+    assert [load(text, *more).model_tag for more in ([], ["PRECISION=int8"])] == ["m_fp32", "m_int8"]
+
+
+def test_a_helper_can_be_overridden_and_its_value_stays_text(load, tmp_path):
+    value = f"a 'b' $(touch {tmp_path}/ran)"
+    assert load("MODEL=net\nMODEL_TAG=$MODEL.pb\n", f"MODEL={value}").model_tag == f"{value}.pb"
+    assert not load.notes and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CONVERTED_MODEL=$NEVER",
+        'export CONVERTED_MODEL="${NEVER}"',
+        "FILE=${NEVER%.pb}\nCONVERTED_MODEL=$FILE",
+        "CONVERTED_MODEL=$NEVER\nNEVER=too_late.tflite",
+    ],
+)
+def test_a_key_that_an_unset_variable_leaves_empty(load, text):
+    with pytest.raises(Error, match=r"CONVERTED_MODEL in .* is empty because NEVER is not set.*\$\{NEVER:-\}"):
+        load(text)
+    assert load(text, "CONVERTED_MODEL=").converted_model is None
+    assert load(text, "NEVER=m.tflite").converted_model.name == "m.tflite"
+
+
+@pytest.mark.parametrize("text", ["SEED=${NEVER:-}", "SEED=", "EMPTY=\nSEED=$EMPTY", "if false; then SEED=$NEVER; fi"])
+def test_a_key_that_is_meant_to_be_empty(load, text):
+    assert load(text).seed == 0
+
+
+def test_a_variable_that_nothing_uses_gets_a_note(load):
+    load("TFLITE_MODEL=x.tflite  # as in $TFLITE_MODEL\nN=2\nOTHER=3\nSEED=$((N))\n[ $N = 2 ] || SEED=$OTHER\n", "V=1")
+    assert [note.split()[0] for note in load.notes] == ["V", "TFLITE_MODEL"]
+
+
+@pytest.mark.parametrize("setting", ["MODEL=other", "NET=other.keras", "TFLITE_MODEL=x"])
+def test_another_model_on_the_command_line_stops_the_run(load, setting):
+    with pytest.raises(Error, match="would not be judged"):
+        load("TF_MODEL_FILE_PATH=net.pb  # or $MODEL", setting)
+    assert load("", setting, f"TF_MODEL_FILE_PATH={setting.split('=')[1]}").tf_model_file_path

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-import tensorflow as tf
+from PIL import Image
 
 from parity.core.errors import Error
 from parity.core.tensors import Spec
@@ -78,25 +78,23 @@ def test_a_folder_or_pattern_of_mixed_files(samples, tmp_path, data):
     assert samples(ROW, INPUT_DATA=data, SAMPLES=3)[0][:, 0, 0].tolist() == [1, 2, 3]
 
 
-def bmp(pixels):
-    rows = pixels[::-1, :, ::-1].tobytes()
-    header = np.array(
-        [54 + len(rows), 0, 54, 40, pixels.shape[1], pixels.shape[0], 1 + (24 << 16), 0, 0, 0, 0, 0, 0], "<u4"
-    )
-    return b"BM" + header.tobytes() + rows
-
-
 @pytest.mark.parametrize(
-    ("name", "encode"),
+    ("name", "mode"),
     [
-        ("a.png", lambda pixels: tf.io.encode_png(pixels).numpy()),
-        ("a.PNG", lambda pixels: tf.io.encode_png(np.dstack([pixels, pixels[..., :1]])).numpy()),
-        ("a.jpg", lambda pixels: tf.io.encode_jpeg(pixels, quality=100).numpy()),
-        ("a.bmp", bmp),
+        ("a.png", "RGB"),
+        ("a.PNG", "RGBA"),
+        ("a.jpg", "RGB"),
+        ("a.jfif", "CMYK"),
+        ("a.bmp", "RGB"),
+        ("a.bmp", "P"),
+        ("a.gif", "P"),
+        ("a.webp", "RGB"),
+        ("a.tiff", "RGB"),
     ],
 )
-def test_pictures_are_resized_and_normalised(samples, tmp_path, name, encode):
-    (tmp_path / name).write_bytes(encode(np.full((20, 12, 3), [255, 51, 0], np.uint8)))
+def test_pictures_are_resized_and_normalised(samples, tmp_path, name, mode):
+    exactly = {"quality": 100} if ".j" in name else {"lossless": True}
+    Image.new("RGB", (12, 20), (255, 51, 0)).convert(mode).save(tmp_path / name, **exactly)
 
     def first(spec, **keys):
         return samples(spec, INPUT_DATA=name, **keys)[0][0, 0]
@@ -119,7 +117,7 @@ def test_pictures_are_resized_and_normalised(samples, tmp_path, name, encode):
         ("x.npy", lambda file: np.save(file, np.array([{}]), allow_pickle=True), "not a whole .npy of numbers"),
         ("x.npy", lambda file: file.write_bytes(b"\x93NUMPY\x01"), "not a whole .npy"),
         ("x.txt", lambda file: file.write_text("1.0 " * 191), "191 numbers"),
-        ("x.png", lambda file: file.write_bytes(b"\x89PNG\r\n\x1a\n123"), "not a whole PNG"),
+        ("x.png", lambda file: file.write_bytes(b"\x89PNG\r\n\x1a\n123"), "not a whole picture"),
     ],
 )
 def test_bad_files(samples, tmp_path, name, write, message):
@@ -154,3 +152,24 @@ def test_int8_is_calibrated_on_other_samples_than_are_judged(samples, tmp_path, 
     )
     assert len(judged) >= 8 and len(calibrated) >= 10
     assert not {row.tobytes() for row in judged} & {row.tobytes() for row in calibrated}
+
+
+def test_a_photo_is_turned_as_its_exif_data_says(samples, tmp_path):
+    pixels, exif = np.arange(72, dtype=np.uint8).reshape(4, 6, 3), Image.Exif()
+    exif[0x0112] = 6  # to be turned a quarter clockwise
+    Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
+    (fed,) = samples(Spec("x", (1, None, None, 3), np.dtype("uint8")), INPUT_DATA="a.png")
+    assert np.array_equal(fed[0, 0], np.rot90(pixels, -1))
+
+
+def test_sixteen_bit_grey_is_not_clipped(samples, tmp_path):
+    Image.fromarray(np.full((8, 8), 0x4000, np.uint16)).save(tmp_path / "a.png")
+    np.testing.assert_allclose(samples(IMAGE, INPUT_DATA="a.png", INPUT_RANGE="0,1")[0][0], 0.25, atol=1e-3)
+
+
+@pytest.mark.parametrize("data", ["data", "data/*"])
+def test_sub_folders_are_read(samples, tmp_path, data):
+    for value, name in enumerate(["data/a/x.npy", "data/b/deep/x.npy", "data/c.npy", "data/b/.cache/x.npy"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / name, np.full(6, value))
+    assert samples(ROW, INPUT_DATA=data, SAMPLES=2)[0][:, 0, 0].tolist() == [0, 1, 2]

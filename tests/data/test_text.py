@@ -9,7 +9,7 @@ from parity.data import text
 def read(tmp_path):
     def values(content, dtype="float64", size=None):
         (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return text.read(tmp_path / "t.csv", np.dtype(dtype), size).tolist()
+        return text.read_table(tmp_path / "t.csv", np.dtype(dtype), size).values.tolist()
 
     return values
 
@@ -77,3 +77,31 @@ def test_whole_numbers_keep_every_digit_and_must_fit(read):
 
 def test_nan_is_a_value_and_no_heading(read):
     assert np.isnan(read("nan\n1.5")).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("content", "left_out"),
+    [
+        ("0,1,2\n0.5,1.0,2.0\n3.0,4.0,5.0\n", "first row"),
+        (",0,1,2\n0,0.5,1.0,2.0\n1,3.0,4.0,5.0\n", "first row and first column"),
+        (";0;1;2\r\n17;0,5;1,0;2,0\r\n4;3,0;4,0;5,0\r\n", "first row and first column"),
+        ("\t0\t1\t2\n0\t0.5\t1.0\t2.0\n1\t3.0\t4.0\t5.0\n", "first row and first column"),
+        (",a,b,c\n8,0.5,1.0,2.0\n2,3.0,4.0,5.0\n", "first column"),
+        ("Unnamed: 0,0,1,2\n0,0.5,1.0,2.0\n1,3.0,4.0,5.0\n", "first column"),
+        ("0,0.5,1.0,2.0\n1,3.0,4.0,5.0\n", "first column"),
+        ("0\n0.5\n1.0\n2.0\n3.0\n4.0\n5.0\n", "first row"),
+    ],
+)
+@pytest.mark.parametrize("size", [3, 6])
+def test_a_table_as_pandas_saves_it(content, left_out, size):
+    table = text.parse_table(content, np.dtype("float32"), "t.csv", size)
+    assert table.values.tolist() == [0.5, 1, 2, 3, 4, 5] and left_out in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "size"),
+    [("0,1,2\n", 3), ("0,1,2\n3,4,5\n", 6), ("0.0,1.0,2.0\n3.0,4.0,5.0\n", 3), ("0\n1\n2\n", 3), ("0\n1\n2\n", 1)],
+)
+def test_data_that_counts_from_zero_is_kept(content, size):
+    table = text.parse_table(content, np.dtype("int32"), "t.csv", size)
+    assert table.values.tolist()[:3] == [0, 1, 2] and not table.notes

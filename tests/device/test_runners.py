@@ -12,7 +12,7 @@ import tensorflow as tf
 from parity.core import disk
 from parity.core.paths import HOME
 from tests.support.graphs import Pair, Total, tflite
-from tests.support.harness import MAKE, program
+from tests.support.harness import MAKE, finish, program, readme_commands
 from tests.support.nets import save_graph, weights
 
 # A stand-in that takes one sample's files, and has the real runner compute it on the CPU.
@@ -228,6 +228,10 @@ def test_bazel(rig, tmp_path):
     flags = "-c opt --crosstool_top=//arm:suite --cpu={abi} --host_crosstool_top=@bazel_tools//tools/cpp:toolchain"
     ended = rig("validate", config=config + f"BAZEL_FLAGS=\"{flags} --copt='-DWORDS=a b'\"\n")
     assert (ended.status, ended.verdict) == (0, "pass"), ended.text
+    (built := tmp_path / "workspace/bazel-bin/app/runner").unlink()
+    built.write_text("built anew")
+    again = f"{sys.executable} {HOME}/validate.py judge model.config"
+    finish(again.split(), tmp_path, tmp_path / "report.json").assert_error("runner has changed")
     rig("validate", config=config).assert_error("built for x86_64, but the device needs arm64-v8a", "--platforms")
     (tmp_path / "workspace/app/runner.c").write_text("broken")
     rig("validate ANDROID_ABI=x86_64", config=config).assert_error("bazel could not build //app:runner")
@@ -250,3 +254,11 @@ def test_a_fault_of_the_device_alone_is_bisected(rig, tmp_path, real_runner):
     program(tmp_path / "spoils", f'./real "$@"; {spoil}')
     ended = rig(f"{MAKE} locate RUNNER=spoils", config=real_runner)
     assert ended.report["culprit"]["nodes"] == ["block2/conv", "block2/bias", "block2/relu"], ended.text
+
+
+def test_the_readme_s_command_for_a_phone(rig, tmp_path, real_runner):
+    said = "Explicitly applied GPU delegate, and the model graph will be completely executed by the delegate."
+    program(tmp_path / "benchmark_model", f"{BENCHMARK_MODEL}echo {said}")
+    (command,) = (line for line in readme_commands() if "RUNTIME=gpu" in line)
+    ended = rig(f'cp model.config net.config; make() {{ command {MAKE} "$@"; }}; {command}\n', config=real_runner)
+    assert (ended.status, ended.report["runtime"]) == (0, "gpu"), ended.text

@@ -163,6 +163,18 @@ def test_a_full_disk(make, tmp_path):
     assert not list((tmp_path / "b").glob("*.tmp")) and not list((tmp_path / "b").glob("reference*/*"))
 
 
+def in_its_own_group(command, folder):
+    """As a terminal starts it."""
+    return subprocess.Popen(
+        command,
+        cwd=folder,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("during", ["reference", "engine"])
 def test_an_interruption(make, tmp_path, shared_build, number, during):
@@ -171,14 +183,7 @@ def test_an_interruption(make, tmp_path, shared_build, number, during):
         stand_in(tmp_path / "python", f"echo $$ > {tmp_path}/pid; exec sleep 600") if during == "engine" else "SEED=77"
     )
     command = [HOME / "run_device.sh", "model.config", f"BUILD_DIR={shared_build}", "REPORT=report.json", slow]
-    child = subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    child = in_its_own_group(command, tmp_path)
     while not ((tmp_path / "pid").exists() or any(shared_build.glob("reference*.tmp"))):
         assert child.poll() is None
         time.sleep(0.05)
@@ -217,3 +222,16 @@ def test_a_terminal_sees_progress(make, tmp_path, shared_build):
 def test_help_lists_targets_and_keys(make):
     text = make(target="help").text
     assert all(f"  {word} " in text for word in ("validate", "test", "bench", "clean", "TF_MODEL_FILE_PATH"))
+
+
+@pytest.mark.parametrize("delay", [0, 0.05, 0.1, 0.2])
+def test_ctrl_c_under_make_shows_no_traceback(tmp_path, usual_words, delay):
+    child = in_its_own_group(make_command(*usual_words("SEED=79")), tmp_path)
+    while not (tmp_path / "report.json").exists():
+        assert child.poll() is None
+        time.sleep(0.01)
+    time.sleep(delay)  # so that it meets the steps at several points of their start
+    os.killpg(child.pid, signal.SIGINT)
+    said = child.communicate(timeout=60)[1]
+    assert "Traceback" not in said and said.count("ERROR Interrupted") == 1, said
+    assert json.loads((tmp_path / "report.json").read_text())["verdict"] == "error"

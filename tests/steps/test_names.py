@@ -9,7 +9,7 @@ from parity.core import cache, keys
 from parity.core.errors import Error
 from parity.core.keys import KEYS, Affects
 from parity.steps import names
-from tests.support.harness import settings
+from tests.support.harness import EXAMPLE, settings
 
 # Two values for each key that takes no choice, path or free text. A path is one of the files a and b.
 VALUES = {
@@ -116,3 +116,13 @@ def test_an_engine_s_constants_are_parsed(tmp_path, monkeypatch):
     )
     with pytest.raises(Error, match=r"FILE .* is computed"):
         engines.declared("annotated", "FILE")
+
+
+def test_an_engine_that_is_built_anew_under_the_same_version(tmp_path, monkeypatch):
+    (tmp_path / "mnn-3.6.1.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    found = set()
+    for build in "ab":
+        (tmp_path / "mnn-3.6.1.dist-info/RECORD").write_text(f"_mnncengine.so,sha256={build}")
+        found.add(names.conversion_name(settings(TF_MODEL_FILE_PATH=EXAMPLE, ENGINE="mnn")))
+    assert len(found) == 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -65,3 +66,8 @@ def adb_that(folder, case):
     (folder / "bin").mkdir()
     program(folder / "bin/adb", f'case "$*" in\n{case} ;;\nesac\nexec /usr/bin/adb "$@"')
     return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+
+
+def readme_commands():
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", (HOME / "README.md").read_text())
+    return [line for block in blocks for line in block.splitlines()]
