@@ -28,17 +28,16 @@ from parity.steps import run as run_step
 
 def judge(run: Run, locating: bool) -> int:
     from parity.commands import conclude  # These need NumPy, which --help and a cached reference do without.
-    from parity.steps import judge
+    from parity.steps import follow_up, judge
 
-    report = judge.judge(run)
-    if report.verdict == "fail" or locating:
+    report = follow_up.settle(run, judge.judge(run))
+    if report.verdict != "pass" or locating:
         from parity.locate import culprit, explain
 
         report = explain.explain(run, report)
-        if locating:
+        if locating and report.layers is None:
             report = culprit.locate(run, report)
-    conclude.record(run, report)
-    return conclude.show(report, run.report)
+    return conclude.show(conclude.record(run, report), run.report)
 
 
 def as_key(key: str) -> Callable[[str], Any]:

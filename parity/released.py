@@ -45,7 +45,7 @@ MODULES = {
     "mpc.lower": ["engines.mpc.lower"],
     "mpc.program": ["engines.mpc.program"],
     "originals": ["commands.mace_flags"],
-    "outputs": ["steps.judge"],
+    "outputs": ["steps.outputs"],
     "package": ["commands.package", "commands.package_library"],
     "page": ["report.html"],
     "patterns": ["compare.patterns"],
@@ -60,7 +60,7 @@ MODULES = {
     "tensors": ["core.tensors"],
     "text": ["data.text"],
     "toolchain": ["device.toolchain"],
-    "verdict": ["compare.rules", "compare.checks"],
+    "verdict": ["compare.verdict", "compare.rules"],
 }
 # Names that are spelt otherwise now.
 RENAMED = {
@@ -68,7 +68,8 @@ RENAMED = {
     "inputs.show": "core.wording.show_shape",
     "keys.table": "core.keys.help_text",
     "outputs.judge_inline": "compare.inline.judge",
-    "outputs.judge_run": "steps.judge.judge_outputs",
+    "outputs.judge_run": "steps.outputs.judge_outputs",
+    "patterns.is_classifier": "compare.decisions.is_row_of_scores",
     "plain.tapped": "sources.simplify.with_output_nodes",
     "raw_runners.plain_slots": "device.runner_commands.reference_slots",
     "reference.compute": "sources.model.Model.compute",

@@ -6,7 +6,7 @@ import pytest
 
 from parity.commands import script
 from parity.core import records, workdir
-from parity.steps import rerun, start
+from parity.steps import follow_up, rerun, start
 from tests.support import in_process
 from tests.support.harness import EXAMPLE, Ended, finish, make_command, read_report
 
@@ -97,7 +97,7 @@ def judged(here, tmp_path):
         given = {key: (str(value), [str(tmp_path)]) for key, value in keys.items()}
         opened = workdir.load(workdir.begin(given, tmp_path / "judged"))
         start.check(opened.config)
-        run.report = rerun.chain(opened)
+        run.report = follow_up.settle(opened, rerun.chain(opened))
         run.reference, run.converted, run.actual = opened.reference, opened.converted, opened.actual
         return {output.name: records.to_json(output) for output in run.report.outputs}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from parity.core import tensors
@@ -10,11 +12,25 @@ from parity.core.workdir import Run
 from parity.report import files, html, terminal
 
 
-def record(run: Run, report: Report) -> None:
+def with_worst_input(run: Run, report: Report) -> Report:
+    """Saves the inputs of the sample on which the engine is furthest off."""
+    folder = run.actual / "worst-input"
+    shutil.rmtree(folder, ignore_errors=True)
+    if not (report.verdict == "fail" or report.decisive.corner):
+        return report
+    folder.mkdir()
+    for position, values in enumerate(tensors.load_sample(run.reference / "inputs", report.decisive.worst_sample)):
+        tensors.save_npy(folder / f"{position}.npy", values)
+    return replace(report, files={**(report.files or {}), "worst_input": str(run.kept / "actual" / folder.name)})
+
+
+def record(run: Run, report: Report) -> Report:
+    report = with_worst_input(run, report)
     files.write(run.report, report)
     files.write(run.actual / "report.json", report)  # for `make package`
     expected = {} if run.config.out_values else tensors.open_folder(run.reference / "expected")
     files.write_page(run.report, html.render(report, tensors.open_folder(run.actual), expected))
+    return report
 
 
 def show(report: Report, file: Path | None) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from parity.compare import causes, checks
+from parity.compare import causes, verdict
 from parity.compare.rules import Criterion
 from parity.core import config, disk, keys, model_files, process, records, tensors
 from parity.core.errors import Error
@@ -108,9 +108,9 @@ def compare(flags: Namespace, year: int, shape: tuple[int, ...], out_shape: tupl
         actual, expected = actual.astype(np.int64), expected.astype(np.int64)
     name = flags.output_node or "output_node"
     got, wanted = [actual], [expected.astype(actual.dtype)]
-    output = causes.diagnosed(checks.judge(name, got, wanted, criterion), got, wanted, criterion)
+    output = causes.diagnosed(verdict.judge(name, got, wanted, criterion), got, wanted, criterion)
     if learnt.random:
-        output = checks.of_random(output)
+        output = verdict.of_random(output)
     elif output.verdict == "pass" and all(np.array_equal(series[0], other) for other in series):
         message = "is the same for any input; check --input_node and --output_node."
         output = replace(output, verdict="inconclusive", message=message)

@@ -12,7 +12,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from parity.core.records import Cell, Matrix, Report
 from parity.locate import explain
 from parity.report import files as report_files
 from parity.report import matrix as table
-from parity.steps import names, rerun, start
+from parity.steps import follow_up, names, rerun, start
 
 AXES = {"ENGINES": "ENGINE", "PRECISIONS": "PRECISION", "RUNTIMES": "RUNTIME"}
 DEFAULT_AXES = {"ENGINE": "litert", "PRECISION": "fp32", "RUNTIME": "local"}
@@ -129,11 +128,6 @@ def plan(default_config: str, own: dict[str, str], settings: list[str]) -> Matri
     return Matrix(hashlib.sha256(outline.encode()).hexdigest()[:16], [shard], count, mine, hashes)
 
 
-def device_lock(serial: str) -> Path | None:
-    """A device gets one cell at a time, whichever matrix that belongs to."""
-    return Path(tempfile.gettempdir(), f"parity-{cache.digest(os.getuid(), serial)}.lock") if serial else None
-
-
 def run_cell(folder: str, number: str) -> None:
     """Whatever happens goes into the cell's report, and stops no other cell. The cache's locks see to sharing."""
     cells = records.read(Matrix, Path(folder, "plan.json")).cells
@@ -143,7 +137,7 @@ def run_cell(folder: str, number: str) -> None:
         settings.append(f"ANDROID_SERIAL={cell.device}")
     quiet = contextlib.redirect_stderr(io.StringIO())
     with quiet, contextlib.suppress(Reported), start.opened(cell.config, *settings) as run:
-        report = rerun.chain(run, device_lock(cell.device))
+        report = follow_up.settle(run, rerun.chain(run))
         conclude.record(run, explain.explain(run, report))
     if sys.stderr.isatty():
         print(f"cell {int(number) + 1} of {len(cells)} done", file=sys.stderr)

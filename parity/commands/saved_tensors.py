@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.compare import causes, checks, inline
+from parity.compare import causes, inline, verdict
 from parity.compare.rules import Criterion
 from parity.core import cache, tensors
 from parity.core.errors import Error
@@ -91,7 +91,7 @@ def judge_files(flags: Namespace, reader: Reader, criterion: Criterion) -> Outpu
         which = "one is a file and one a folder" if "" in alone else f"{alone[0]} is on one side only"
         raise Error(f"The samples of {flags.actual} and {flags.expected} do not pair up: {which}; name them alike.")
     got, wanted = zip(*(reader.pair(actual[stem], expected[stem]) for stem in expected), strict=True)
-    return causes.diagnosed(checks.judge(name, got, wanted, criterion), got, wanted, criterion)
+    return causes.diagnosed(verdict.judge(name, got, wanted, criterion), got, wanted, criterion)
 
 
 def judge(flags: Namespace) -> Report:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from parity.compare import checks, patterns
+from parity.compare import patterns, verdict
 from parity.compare.rules import Criterion
 from parity.core.records import Cause, Output
 from parity.core.tensors import Array, Tensor, whole
@@ -33,7 +33,7 @@ def distance(actual: list[Array], expected: list[Array]) -> float:
 
 def explains(actual: list[Array], expected: list[Array], before: float, criterion: Criterion) -> bool:
     """It must also take away most of the error: near a loose limit, almost any change might tip the verdict."""
-    return distance(actual, expected) < before / 2 and checks.judge("", actual, expected, criterion).verdict == "pass"
+    return distance(actual, expected) < before / 2 and verdict.judge("", actual, expected, criterion).verdict == "pass"
 
 
 @dataclass(frozen=True)

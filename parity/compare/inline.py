@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.compare import checks
+from parity.compare import verdict
 from parity.compare.rules import Criterion
 from parity.core import tensors
 from parity.core.records import Output
@@ -22,10 +22,10 @@ def judge(name: str, actual: Tensor, values: str, criterion: Criterion, again: T
     criterion = replace(criterion, rule=criterion.rule or "abs", abs_limit=INLINE_LIMIT)
     if expected.size >= actual.size:
         shaped = expected.reshape(actual.shape) if expected.size == actual.size else expected
-        return checks.judge(name, [actual], [shaped], criterion, again)
+        return verdict.judge(name, [actual], [shaped], criterion, again)
     head = tensors.part(actual, 0, expected.size)
     head_again = None if again is None else tensors.part(again, 0, expected.size)
-    output = checks.judge(name, [head], [expected], criterion, head_again)
+    output = verdict.judge(name, [head], [expected], criterion, head_again)
     covered = f"partial: {expected.size} of its {actual.size} values were compared"
     if not np.isfinite(tensors.whole(actual)).all():
         output = replace(

@@ -29,9 +29,11 @@ class Metrics:
     max_spread: float
     rms_spread: float
     extent: float  # from the least expected value to the greatest, zero included
-    differing: int
+    differing: int  # of whole numbers
     bad_actual: int  # NaN or infinite where the reference is finite
-    bad_expected: int
+    bad_expected: int  # NaN in the reference, or an infinity that the engine does not share
+    infinite: int  # the same infinity on both sides, which is agreement
+    least: float
     worst: tuple[int, int]  # sample and element
 
 
@@ -50,76 +52,146 @@ def reals(values: Array) -> Array:
     return values.astype(np.complex128).view(np.float64) if values.dtype.kind == "c" else values.astype(np.float64)
 
 
+def differences(got: Array, wanted: Array) -> Array:
+    """Of whole numbers. Floats would merge large ones, and unsigned subtraction would wrap."""
+    return (np.maximum(got, wanted).astype(np.uint64) - np.minimum(got, wanted).astype(np.uint64)).astype(float)
+
+
+class Spread:
+    """Of one stretch of elements across samples. Measuring from the first keeps a large offset out of the sums."""
+
+    def __init__(self, first: Array) -> None:
+        self.first, self.count, self.squares = first, 0, 0.0
+        self.total, self.lowest, self.highest = np.zeros((3, len(first)))
+
+    def add(self, values: Array) -> None:
+        move = values - self.first
+        self.count += 1
+        self.total += move
+        self.squares += move @ move
+        np.minimum(self.lowest, move, out=self.lowest)
+        np.maximum(self.highest, move, out=self.highest)
+
+    def largest_and_squares(self) -> tuple[float, float]:
+        """Of the distances from the mean."""
+        mean = self.total / self.count
+        return max((self.highest - mean).max(), (mean - self.lowest).max()), float(
+            self.squares - self.count * mean @ mean
+        )
+
+
+class Tally:
+    """Running sums, one for each sample."""
+
+    def __init__(self, count: int, rounding: float, first_element: tuple[int, int]) -> None:
+        self.max_error, self.beyond_rounding, self.magnitude, self.error_squares, self.products = np.zeros((5, count))
+        self.expected_squares, self.actual_squares, self.expected_sums, self.actual_sums = np.zeros((4, count))
+        self.least = self.greatest = self.worst_error = 0.0
+        self.differing = self.bad_actual = self.bad_expected = self.infinite = 0
+        self.rounding, self.worst = rounding, first_element
+
+    def set_aside_non_finite(self, actual: Array, expected: Array, error: Array) -> None:
+        unknown, shared = ~np.isfinite(expected), np.isinf(expected) & (actual == expected)
+        broken = ~np.isfinite(actual) & ~unknown
+        self.infinite += int(shared.sum())
+        self.bad_expected += int((unknown & ~shared).sum())
+        self.bad_actual += int(broken.sum())
+        actual[unknown] = expected[unknown] = error[unknown] = 0
+        error[broken] = np.inf
+
+    def add(self, at: int, start: int, got: Array, wanted: Array) -> Array:
+        """Takes one stretch of one sample, and gives its expected values as real numbers."""
+        actual, expected = reals(got), reals(wanted)
+        if wanted.dtype.kind in "biu":
+            error = differences(got, wanted)
+        else:
+            error = actual - expected
+            np.abs(error, out=error)
+        place = int(error.argmax())
+        if not np.isfinite(error[place]):
+            self.set_aside_non_finite(actual, expected, error)
+            place = int(error.argmax())
+        if error[place] > self.worst_error:
+            self.worst_error = error[place]
+            self.worst = at, start + (place // 2 if wanted.dtype.kind == "c" else place)
+        self.differing += int(np.count_nonzero(error)) if error[place] >= 1 else 0
+        low, high = expected.min(), expected.max()
+        self.least, self.greatest = min(self.least, low), max(self.greatest, high)
+        self.max_error[at] = max(self.max_error[at], error[place])
+        self.magnitude[at] = max(self.magnitude[at], high, -low)
+        if self.rounding:
+            beyond = error.max(where=error > self.rounding * abs(expected), initial=0)
+            self.beyond_rounding[at] = max(self.beyond_rounding[at], beyond)
+        self.error_squares[at] += error @ error
+        self.products[at] += actual @ expected
+        self.expected_squares[at] += expected @ expected
+        self.actual_squares[at] += actual @ actual
+        self.expected_sums[at] += expected.sum()
+        self.actual_sums[at] += actual.sum()
+        return expected
+
+
+@np.errstate(all="ignore")
 def measure(actual: Sequence[Tensor], expected: Sequence[Tensor], rounding: float = 0) -> Metrics:
     """One pass over the same stretch of every sample at a time, so memory does not grow with size or count."""
-    count, sizes = len(expected), np.array([tensor.size for tensor in expected])
-    width, exact = 1 + (expected[0].dtype.kind == "c"), expected[0].dtype.kind in "biu"
-    max_error, beyond, magnitude, errors, dots, squares, own_squares, totals, own_totals = np.zeros((9, count))
-    max_spread = spread_squares = least = greatest = 0.0
-    differing = bad_actual = bad_expected = 0
-    worst, worst_error = (int(np.argmax(sizes > 0)), 0), 0.0
-    with np.errstate(all="ignore"):
-        for start in range(0, sizes.max(), CHUNK):
-            for at in np.flatnonzero(sizes > start).tolist():
-                got, wanted = part(actual[at], start, start + CHUNK), part(expected[at], start, start + CHUNK)
-                a, e = reals(got), reals(wanted)
-                if exact:  # Floats would merge large integers, and unsigned subtraction would wrap.
-                    error = (
-                        np.maximum(got, wanted).astype(np.uint64) - np.minimum(got, wanted).astype(np.uint64)
-                    ).astype(float)
-                else:
-                    error = np.abs(difference := a - e, out=difference)
-                place = int(error.argmax())
-                if not np.isfinite(error[place]):
-                    unknown, broken = ~np.isfinite(e), ~np.isfinite(a) & np.isfinite(e)
-                    bad_expected, bad_actual = bad_expected + int(unknown.sum()), bad_actual + int(broken.sum())
-                    a[unknown] = e[unknown] = error[unknown] = 0
-                    error[broken] = np.inf
-                    place = int(error.argmax())
-                if error[place] > worst_error:
-                    worst, worst_error = (int(at), (start * width + place) // width), error[place]
-                low, high = e.min(), e.max()
-                least, greatest = min(least, low), max(greatest, high)
-                max_error[at], magnitude[at] = max(max_error[at], error[place]), max(magnitude[at], high, -low)
-                if rounding:
-                    beyond[at] = max(beyond[at], error.max(where=error > rounding * abs(e), initial=0))
-                differing += int(np.count_nonzero(error)) if exact else 0
-                errors[at] += error @ error
-                dots[at] += a @ e
-                squares[at] += e @ e
-                own_squares[at] += a @ a
-                totals[at] += e.sum()
-                own_totals[at] += a.sum()
-                if count > 1 and sizes.min() == sizes.max():
-                    if at == 0:
-                        first, moves, lowest, highest = e, np.zeros_like(e), np.zeros_like(e), np.zeros_like(e)
-                    move = e - first  # Measuring from the first sample keeps a large offset out of the sums.
-                    moves += move
-                    np.minimum(lowest, move, out=lowest)
-                    np.maximum(highest, move, out=highest)
-                    spread_squares += move @ move
-                    if at == count - 1:
-                        mean = moves / count
-                        spread_squares -= count * mean @ mean
-                        max_spread = max(max_spread, (highest - mean).max(), (mean - lowest).max())
-        elements = np.maximum(sizes * width, 1)
-        both_zero = (magnitude == 0) & (max_error == 0)
-        return Metrics(
-            max_error,
-            np.sqrt(errors / elements),
-            beyond if rounding else max_error,
-            (own_totals - totals) / elements,
-            np.where(squares > 0, dots / squares, 1),
-            np.where(max_error == 0, 1, np.minimum(1, dots / np.sqrt(squares) / np.sqrt(own_squares))),
-            np.where(both_zero, 1, np.sqrt(own_squares / squares)),
-            magnitude,
-            np.sqrt(squares / elements),
-            np.sqrt(np.maximum(squares / elements - (totals / elements) ** 2, 0)),
-            float(max_spread),
-            float(np.sqrt(max(spread_squares, 0) / elements.sum())),
-            float(greatest - least),
-            differing,
-            bad_actual,
-            bad_expected,
-            worst,
-        )
+    sizes = np.array([tensor.size for tensor in expected])
+    tally = Tally(len(sizes), rounding, first_element=(int(np.argmax(sizes > 0)), 0))
+    has_spread = len(sizes) > 1 and sizes.min() == sizes.max()
+    max_spread = spread_squares = 0.0
+    for start in range(0, sizes.max(), CHUNK):
+        spread = None
+        for at in np.flatnonzero(sizes > start).tolist():
+            values = tally.add(
+                at, start, part(actual[at], start, start + CHUNK), part(expected[at], start, start + CHUNK)
+            )
+            if has_spread:
+                spread = spread or Spread(values)
+                spread.add(values)
+        if spread:
+            largest, squares = spread.largest_and_squares()
+            max_spread, spread_squares = max(max_spread, largest), spread_squares + squares
+    elements = np.maximum(sizes * (2 if expected[0].dtype.kind == "c" else 1), 1)
+    expected_length, actual_length = np.sqrt(tally.expected_squares), np.sqrt(tally.actual_squares)
+    mean_square, exact = tally.expected_squares / elements, tally.max_error == 0
+    return Metrics(
+        max_error=tally.max_error,
+        rms_error=np.sqrt(tally.error_squares / elements),
+        beyond_rounding=tally.beyond_rounding if rounding else tally.max_error,
+        mean_error=(tally.actual_sums - tally.expected_sums) / elements,
+        gain=np.where(expected_length > 0, tally.products / tally.expected_squares, 1),
+        cosine=np.where(exact, 1, np.minimum(1, tally.products / expected_length / actual_length)),
+        length_ratio=np.where(exact, 1, actual_length / expected_length),
+        magnitude=tally.magnitude,
+        rms=np.sqrt(mean_square),
+        flat_error=np.sqrt(np.maximum(mean_square - (tally.expected_sums / elements) ** 2, 0)),
+        max_spread=float(max_spread),
+        rms_spread=float(np.sqrt(max(spread_squares, 0) / elements.sum())),
+        extent=float(tally.greatest - tally.least),
+        least=float(tally.least),
+        differing=tally.differing,
+        bad_actual=tally.bad_actual,
+        bad_expected=tally.bad_expected,
+        infinite=tally.infinite,
+        worst=tally.worst,
+    )
+
+
+def median(values: Array) -> Array:
+    """Along the first axis. numpy.median would load the package of masked arrays, which takes longer than judging."""
+    ordered = np.sort(values, axis=0)
+    return np.asarray((ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2)
+
+
+def typical(values: Array) -> float:
+    """The median of those above zero: a part in which nothing happens says nothing of the scale."""
+    return float(median(values[values > 0])) if (values > 0).any() else 0.0
+
+
+def excerpt(series: Sequence[Tensor]) -> Array:
+    """Up to 2^17 values from all over the first and later samples, to tell what kind of output this is."""
+    chosen, pieces = series[:: -(-len(series) // 16)], []
+    length = 2**17 // len(chosen)
+    for tensor in chosen:
+        starts = [0] if tensor.size <= length else range(0, tensor.size, -(-tensor.size // 8))
+        pieces += [part(tensor, start, start + length // len(starts)) for start in starts]
+    return np.concatenate(pieces)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from parity.compare.measure import Metrics, pooled, ratio
-from parity.core.tensors import Tensor
+from parity.core.tensors import Array, Tensor
 from parity.core.wording import number
 
 
@@ -24,6 +25,11 @@ class Precision:
     peak_weight: float = 1  # of the largest error, which varies more from draw to draw than the RMS
     inconclusive_up_to: float = 0  # up to this error over spread, sound conversions and faults are both seen
     fixed_step: float = 0  # the step of fixed point, which does not shrink with the values
+    one_step_for_all: bool = False  # as in integers; a float's step shrinks with the value
+
+    def noise_at(self, scale: Any) -> Any:
+        """A few steps, for values of this size."""
+        return np.maximum(self.noise * scale, 4 * self.fixed_step)
 
 
 FP32 = Precision(limit=1e-3, cosine=0.999, gain=0.025, step=2**-23, noise=2**-18, own_rounding=2**-18)
@@ -37,11 +43,13 @@ INT8 = Precision(
     own_rounding=2**-18,
     peak_weight=0.75,
     inconclusive_up_to=0.4,
+    one_step_for_all=True,
 )
 PRECISIONS = {
     "fp32": FP32,
     "fp16": FP16,
-    "fp16 on gpu": replace(FP16, limit=0.1, inconclusive_up_to=0.3),  # A GPU also sums in fp16.
+    "fp16 arithmetic": replace(FP16, limit=0.1, inconclusive_up_to=0.3),  # GPUs and ARM cores also sum in fp16.
+    "bf16 arithmetic": replace(INT8, one_step_for_all=False),
     "int8": INT8,
 }
 MAX_LIMIT = 0.1
@@ -63,6 +71,7 @@ class Criterion:
     tolerance: float | None = None  # When given, it is the only limit: no allowance for rounding, no patterns.
     any_order: bool = False
     constant: bool = False  # by construction, so that standing still raises no doubt
+    is_choice: bool = False  # an index or a flag, though its dtype may be a float
     abs_limit: float = 1e-5
     cosine_limit: float | None = None
 
@@ -76,6 +85,7 @@ class Rule:
     precision: Precision
     by_default: bool  # the limit is Parity's, and not the user's TOLERANCE
     by_magnitude: bool  # there is no spread across samples to go by
+    peak_error: float | None = None  # what counts as the largest error, where rare ones are judged by their rate
 
     def value(self, metrics: Metrics) -> float:
         if self.name == "cosine":
@@ -87,8 +97,28 @@ class Rule:
         if self.by_magnitude:
             largest = ratio(metrics.max_error, metrics.magnitude.max())
             return max(largest, ratio(pooled(metrics.rms_error), pooled(metrics.rms)))
-        largest = self.precision.peak_weight * ratio(metrics.max_error, metrics.max_spread)
+        peak = metrics.max_error if self.peak_error is None else self.peak_error
+        largest = self.precision.peak_weight * ratio(peak, metrics.max_spread)
         return max(largest, ratio(pooled(metrics.rms_error), metrics.rms_spread))
+
+    def distance(self, value: float) -> float:
+        """A value of this rule as one that is 0 for no error, and grows with it."""
+        return 1 - value if self.name == "cosine" else value
+
+    def sample_values(self, metrics: Metrics) -> Array:
+        """The distance of each sample on its own."""
+        with np.errstate(all="ignore"):
+            if self.name == "cosine":
+                return np.asarray(
+                    np.maximum(1 - np.nan_to_num(metrics.cosine), np.square(metrics.length_ratio - 1) / 2)
+                )
+            if self.name != "auto":
+                return metrics.max_error / metrics.magnitude if self.name == "max" else metrics.max_error
+            if self.by_magnitude:
+                peaks, rms = metrics.max_error / metrics.magnitude.max(), metrics.rms_error / pooled(metrics.rms)
+                return np.asarray(np.maximum(peaks, rms))
+            peaks = self.precision.peak_weight * metrics.max_error / metrics.max_spread
+            return np.maximum(peaks, metrics.rms_error / metrics.rms_spread)
 
     def objection(self, metrics: Metrics) -> str:
         """How the output breaks the limit, or nothing."""
@@ -120,7 +150,9 @@ def rule_for(criterion: Criterion, expected: Sequence[Tensor]) -> Rule:
     precision = precision_named(criterion.precision)
     if dtype.name == "float16" and criterion.precision == "fp32":
         precision = FP16
-    if dtype.kind in "biu" and (name != "abs" or tolerance is None):
+    if (dtype.kind in "biu" and (name != "abs" or tolerance is None)) or (
+        criterion.is_choice and (name, tolerance) == ("auto", None)
+    ):
         name, tolerance = "exact", 0
     defaults = {"abs": criterion.abs_limit, "max": MAX_LIMIT, "cosine": criterion.cosine_limit or precision.cosine}
     return Rule(

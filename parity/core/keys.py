@@ -173,6 +173,9 @@ class Config:
     samples: int = key(
         values.whole(1, MAX_SAMPLES), DATA, "Samples are generated until there are this many", default="8"
     )
+    corners: int = key(
+        values.whole(0, 1), Affects.REFERENCE, "0 leaves out the corner cases that follow the samples", default="1"
+    )
     seed: int = key(values.whole(0, 2**32 - 1), DATA, "Seed of the generated data", default="0")
     image_mean: list[float] | None = key(values.numbers, DATA, "Subtracted from pixels scaled to 0..1")
     image_std: list[float] | None = key(values.numbers, DATA, "Divides the pixels after IMAGE_MEAN is subtracted")

@@ -11,9 +11,11 @@ from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from parity.core import disk
+from parity.core.wording import count_of, show_shape
 
 Record = TypeVar("Record")
 WORST_FIRST = ("fail", "error", "inconclusive", "pass")
+NOTE_BREAK = ". Also, "
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 
 
@@ -42,6 +44,14 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class Corner:
+    """A sample that was made to meet faults that ordinary ones do not."""
+
+    name: str  # what its values are, as a phrase
+    beyond_range: bool = False
+
+
+@dataclass(frozen=True)
 class Listing:
     """A folder of tensors. That of the inputs also says which outputs belong to them."""
 
@@ -49,7 +59,16 @@ class Listing:
     tensors: list[TensorInfo]
     outputs: list[str] = field(default_factory=list)
     aliases: dict[str, list[str]] = field(default_factory=dict)  # what else a converter may have called a tensor
-    sha256: str = ""
+    sha256: str = ""  # of the ordinary samples
+    corners: list[Corner] = field(default_factory=list)
+
+    @property
+    def ordinary(self) -> int:
+        return self.samples - len(self.corners) - 1
+
+    @property
+    def corner_places(self) -> range:
+        return range(self.ordinary, self.samples - 1)
 
     @property
     def names(self) -> list[str]:
@@ -65,6 +84,10 @@ class Reference:
     stateful: bool = False
     random: list[str] = field(default_factory=list)  # outputs that differ each time
     fixed: list[str] = field(default_factory=list)  # outputs that no varying input leads to
+    choices: list[str] = field(default_factory=list)  # outputs that are an index or a flag, whatever their dtype
+    real: int = 0  # how many of the samples are the user's
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # of each input's ordinary samples
+    open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each input, as the model declares it
     notes: list[str] = field(default_factory=list)
 
 
@@ -72,10 +95,12 @@ class Reference:
 class Conversion:
     """What an engine's converter did. Parity fills in the last four fields."""
 
-    precision: str
+    precision: str  # at which it is to be run and judged
     notes: list[str] = field(default_factory=list)
     inputs: list[str] | None = optional()  # the engine's names for the reference's inputs, in their order
     outputs: list[str] | None = optional()
+    holds: str | None = optional()  # the precision that the file itself shows, where the engine can tell
+    input_shapes: list[list[int | None]] | None = optional()  # of a supplied file; None is an open size
     in_order: bool = False  # the file keeps the order of the reference's tensors, whatever their names
     file: str = ""
     files: list[str] = field(default_factory=list)  # that file, and any that hold its weights
@@ -100,6 +125,7 @@ class Execution:
     times_ms: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     device: Device | None = optional()
+    arithmetic: str | None = optional()  # "fp16" or "bf16", if the engine computed in that and not in float32
     programs: dict[str, str] = field(
         default_factory=dict
     )  # the SHA-256 of those that ran from outside Python's packages
@@ -120,6 +146,12 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class Errors:
+    value: float | None
+    rms_error: float | None
+
+
+@dataclass(frozen=True)
 class Output:
     """The verdict on one output. Its message continues a sentence that starts with the output's name."""
 
@@ -137,12 +169,26 @@ class Output:
     spread: float | Absent | None = ABSENT
     top1: Agreement | None = optional()
     passing_tolerance: float | Absent | None = ABSENT
+    wrong_samples: int | None = optional()
+    wrong_sample: int | None = optional()  # one of them, if `worst` does not lie in one
+    corner: str | None = optional()  # the corner case that decided the verdict, if one did
+    in_doubt: bool | None = optional()  # more samples might change the verdict
+    first_draw: Errors | None = optional()  # on the samples that were judged before more were drawn
     partial: bool | None = optional()
     baseline: float | Absent | None = ABSENT
-    note: str | None = optional()
+    note: str | None = optional()  # several are separated by NOTE_BREAK
     verdict: str = "error"
     message: str = ""
     cause: str | None = optional()
+
+    @property
+    def worst_sample(self) -> int:
+        if self.wrong_sample is not None:
+            return self.wrong_sample
+        return self.worst.sample if self.worst else 0
+
+    def with_note(self, note: str) -> "Output":
+        return replace(self, note=f"{self.note}{NOTE_BREAK}{note}" if self.note else note)
 
 
 @dataclass(frozen=True)
@@ -191,6 +237,28 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """What a verdict speaks for, besides the number of samples."""
+
+    real: int
+    corners: int
+    ranges: dict[str, list[float]]
+    shapes: dict[str, list[list[int]]]
+
+    def phrase(self, samples: int) -> str:
+        text = f"on {count_of(samples, 'sample')}"
+        if self.real:
+            text += f" ({self.real} of them yours)"
+        if self.corners:
+            text += f" and {count_of(self.corners, 'corner case')}"
+        inputs = []
+        for name, shapes in self.shapes.items():
+            values = " in {:.3g}..{:.3g}".format(*self.ranges[name]) if name in self.ranges else ""
+            inputs.append(f"{name}{values} at {' and '.join(map(show_shape, shapes))}")
+        return f"{text}, with {', '.join(inputs)}"
+
+
+@dataclass(frozen=True)
 class Report:
     """docs/verdicts.md describes each field."""
 
@@ -204,7 +272,9 @@ class Report:
     engine: str | None = optional()
     runtime: str | None = optional()
     precision: str | None = optional()
+    judged_as: str | None = optional()
     samples: int | None = optional()
+    coverage: Coverage | None = optional()
     latency_ms: Latency | Absent | None = ABSENT
     model_bytes: int | None = optional()
     settings: dict[str, Any] | None = optional()
@@ -230,8 +300,10 @@ class Report:
         message = f"{worst.name} {worst.message}"
         if worst.verdict == "pass" and len(outputs) > 1:
             message = f"All {len(outputs)} outputs match the reference."
+        if worst.verdict == "pass" and self.coverage:
+            message = f"{message.removesuffix('.')} {self.coverage.phrase(self.samples or 0)}."
         report = replace(self, outputs=outputs, verdict=worst.verdict, message=message, cause=worst.cause)
-        return report.with_notes(*(output.note for output in outputs if output.note))
+        return report.with_notes(*(note for output in outputs if output.note for note in output.note.split(NOTE_BREAK)))
 
     def with_notes(self, *notes: str) -> "Report":
         return replace(self, notes=list(dict.fromkeys([*(self.notes or []), *notes])))

@@ -2,10 +2,13 @@
 
 tensors.json     the number of samples, and each tensor's name, shape and dtype
 0/00000.npy      the first tensor's first sample
+
+The ordinary samples come first, then the corner cases, and last the first sample again.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +35,8 @@ class Spec:
     dtype: np.dtype[Any]
     # Where generated values lie when the user says nothing and the default would not do: an embedding's rows.
     span: tuple[float, float] | None = None
+    is_mask: bool = False  # it takes only 0 and 1
+    declared: Any = None  # the shape as the model has it, once `shape` has been settled
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,20 @@ class Inner:
     span: tuple[float, float] = (-math.inf, math.inf)
 
 
-Tensor = Stored | Array
+@dataclass(frozen=True)
+class Derived:
+    """A tensor that is worked out from others, part by part, when it is read."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[int, int], Array]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+Tensor = Stored | Derived | Array
 
 
 def part(tensor: Tensor, start: int, stop: int) -> Array:
@@ -66,6 +84,8 @@ def part(tensor: Tensor, start: int, stop: int) -> Array:
     if isinstance(tensor, Stored):
         offset = tensor.offset + start * tensor.dtype.itemsize
         return np.fromfile(tensor.file, tensor.dtype, min(stop, tensor.size) - start, offset=offset)
+    if isinstance(tensor, Derived):
+        return tensor.read(start, stop)
     return tensor.reshape(-1)[start:stop]
 
 
@@ -121,8 +141,9 @@ def open_folder(folder: Path) -> dict[str, list[Tensor]]:
 
 
 def load_sample(folder: Path, sample: int) -> list[Array]:
-    count = len(records.listing_in(folder).tensors)
-    return [whole(open_npy(sample_file(folder, position, sample))) for position in range(count)]
+    """Of every tensor. The folder need not be finished."""
+    files = (sample_file(folder, position, sample) for position in itertools.count())
+    return [whole(open_npy(file)) for file in itertools.takewhile(Path.exists, files)]
 
 
 def samples(folder: Path) -> Iterator[list[Array]]:
@@ -172,11 +193,20 @@ def as_wanted(values: Array, dtype: str) -> Array:
 def run_samples(
     reference: Path, folder: Path, compute: Callable[[list[Array]], Any], convert: bool = False
 ) -> list[float]:
-    """Saves what `compute` makes of each sample, and returns its times in ms without the first, the warm-up."""
-    times, dtypes = [], output_dtypes(reference)
+    """Saves what `compute` makes of each sample, and returns its times in ms without the first, the warm-up.
+
+    If it raises on a corner case, that one's outputs are saved empty: it is a difference to judge, and not an error.
+    """
+    times, dtypes, corners = [], output_dtypes(reference), records.listing_in(reference / "inputs").corner_places
     for at, values in enumerate(samples(reference / "inputs")):
         started = time.perf_counter()
-        results = [np.asarray(result) for result in compute(values)]
+        try:
+            results = [np.asarray(result) for result in compute(values)]
+        except Exception as problem:
+            if at not in corners or isinstance(problem, OSError | MemoryError):
+                raise
+            print(f"sample {at} was refused: {problem}")
+            results = [np.empty(0, dtype) for dtype in dtypes]
         times.append(1000 * (time.perf_counter() - started))
         save_sample(folder, at, list(map(as_wanted, results, dtypes)) if convert else results)
     return times[1:]

@@ -25,3 +25,7 @@ def number(value: complex | str | None, unlike: complex | str | None = None) -> 
 
 def show_shape(shape: Sequence[int | None]) -> str:
     return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

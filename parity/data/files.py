@@ -114,7 +114,7 @@ def rows(stack: Tensor, spec: Spec) -> list[Tensor]:
     if isinstance(stack, tensors.Stored):
         starts = range(stack.offset, stack.offset + stack.size * stack.dtype.itemsize, size * stack.dtype.itemsize)
         return [replace(stack, offset=start, shape=spec.shape) for start in starts]
-    return [np.asarray(row) for row in stack.reshape(-1, *spec.shape)]
+    return [np.asarray(row) for row in tensors.whole(stack).reshape(-1, *spec.shape)]
 
 
 def holds_samples(stack: Tensor, spec: Spec) -> bool:

@@ -27,6 +27,8 @@ def is_picture(spec: Spec) -> bool:
 def default_span(spec: Spec) -> tuple[float, float]:
     if spec.span:
         return spec.span
+    if spec.is_mask:
+        return 0, 1
     if spec.dtype.kind in "fc":
         return -1, 1
     if spec.dtype.kind == "b":
@@ -70,8 +72,21 @@ def field(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     return np.asarray(np.clip(random.uniform(0.3, 0.7) + random.uniform(0.15, 0.4) * total, 0, 1))
 
 
+def mask(spec: Spec, random: np.random.Generator) -> Array:
+    """As padding leaves it: each row has ones up to some length, and then zeros."""
+    length = spec.shape[-1] if spec.shape else 1
+    kept = (
+        random.integers(1, length, (*spec.shape[:-1], 1), endpoint=True)
+        if length > 1
+        else random.integers(2, size=spec.shape)
+    )
+    return np.asarray(np.arange(length) < kept, spec.dtype).reshape(spec.shape)
+
+
 def sample(spec: Spec, span: tuple[float, float], random: np.random.Generator) -> Array:
     low, high = span
+    if spec.is_mask and (low, high) == (0, 1):
+        return mask(spec, random)
     if spec.dtype.kind in "fc":
         values = low + (high - low) * field(spec.shape, random)
         if spec.dtype.kind == "c":

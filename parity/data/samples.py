@@ -39,16 +39,17 @@ def holds_every_input(source: Source) -> bool:
 
 
 def is_signal(spec: Spec) -> bool:
-    """Floats and pictures, as against indices, sizes and flags."""
-    return spec.dtype.kind in "fc" or generate.is_picture(spec)
+    """Floats and pictures, as against indices, sizes and masks."""
+    return not spec.is_mask and (spec.dtype.kind in "fc" or generate.is_picture(spec))
 
 
 def spans(specs: list[Spec], config: Config) -> list[tuple[float, float] | None]:
     """INPUT_RANGE for each input. If one range is given and the model has signals and integers, it is the signals'."""
     found = spread_over(config.input_range, [spec.name for spec in specs], "INPUT_RANGE", repeat=True)
     signals_only = len(config.input_range or []) == 1 and any(map(is_signal, specs))
+    one_for_all = len(config.input_range or []) == 1 < len(specs)
     for at, spec in enumerate(specs):
-        if spec.dtype.kind == "b" or (signals_only and not is_signal(spec)):
+        if spec.dtype.kind == "b" or (signals_only and not is_signal(spec)) or (one_for_all and spec.is_mask):
             found[at] = None
         elif found[at] and spec.dtype.kind in "iu":
             limits = np.iinfo(spec.dtype)

@@ -60,7 +60,7 @@ def settle(spec: Spec, asked: Shape | None, source: Source | None, config: Confi
     sizes = tuple(1 if size is None else size for size in shape)
     if not 0 < math.prod(sizes) <= MAX_ELEMENTS:
         raise Error(f"{spec.name} has shape {show_shape(sizes)}; an input takes 1 to {MAX_ELEMENTS:,} elements.")
-    return replace(spec, shape=sizes)
+    return replace(spec, shape=sizes, declared=spec.shape)
 
 
 def settle_shapes(specs: list[Spec], config: Config) -> list[Spec]:

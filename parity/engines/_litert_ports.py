@@ -28,17 +28,20 @@ class Port:
     scale: float
     zero: int
 
-    def encode(self, values: Array, notes: set[str]) -> Array:
-        name = self.names[0]
+    @property
+    def span(self) -> tuple[float, float]:
+        """Of the real numbers that a quantised port can hold."""
+        limits = np.iinfo(self.dtype)
+        return (limits.min - self.zero) * self.scale, (limits.max - self.zero) * self.scale
+
+    def encode(self, values: Array) -> Array:
         if values.dtype == self.dtype:
             return values
         if not (self.scale and values.dtype.kind == "f"):
-            raise Error(f"The converted model takes {self.dtype} for {name}, not {values.dtype}; convert it again.")
-        steps, limits = np.rint(values / self.scale) + self.zero, np.iinfo(self.dtype)
-        low, high = ((limit - self.zero) * self.scale for limit in (limits.min, limits.max))
-        if ((steps < limits.min - 1) | (steps > limits.max + 1)).any():
-            notes.add(f"{name} was clipped to what the converted model takes; check INPUT_RANGE={low:.4g},{high:.4g}")
-        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+            mismatch = f"takes {self.dtype} for {self.names[0]}, not {values.dtype}"
+            raise Error(f"The converted model {mismatch}; convert it again.")
+        limits = np.iinfo(self.dtype)
+        return np.asarray(np.clip(np.rint(values / self.scale) + self.zero, limits.min, limits.max), self.dtype)
 
     def decode(self, values: Array, wanted: str) -> Array:
         if self.scale and wanted.startswith("float"):
@@ -83,6 +86,19 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
         if None in port.shape:
             loaded.resize_tensor_input(port.index, tensor.shape)
     return ins, outs
+
+
+def clipping_notes(ins: list[Port], reference: Path) -> list[str]:
+    notes: dict[str, None] = {}
+    if any(port.scale for port in ins):
+        for at in range(records.listing_in(reference / "inputs").ordinary):
+            for port, values in zip(ins, tensors.load_sample(reference / "inputs", at), strict=True):
+                if port.scale and values.dtype.kind == "f":
+                    low, high = port.span
+                    if values.min() < low - 1.5 * port.scale or values.max() > high + 1.5 * port.scale:
+                        clipped = f"{port.names[0]} was clipped to what the converted model takes"
+                        notes[f"{clipped}; check INPUT_RANGE={low:.4g},{high:.4g}"] = None
+    return list(notes)
 
 
 def slots(loaded: Any) -> tuple[list[Slot], list[Slot]]:

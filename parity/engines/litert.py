@@ -19,7 +19,7 @@ from parity.core.records import Conversion, Execution
 from parity.core.tensors import Array, Inner, Spec
 from parity.data import samples
 from parity.device import runner_commands
-from parity.engines._litert_ports import Port, bound, ports, slots
+from parity.engines._litert_ports import Port, bound, clipping_notes, ports, slots
 
 if TYPE_CHECKING:
     from parity.sources.model import Model
@@ -117,7 +117,8 @@ def convert(config: Config, folder: Path) -> Conversion:
             raise refusal(problem, source.stateful) from problem
     (folder / FILE).write_bytes(converted)
     # The frozen route keeps the order of inputs and outputs, though not always their names.
-    return Conversion(config.wanted_precision, notes, in_order=not source.stateful)
+    holds = held(folder / FILE) if config.calibrates else None
+    return Conversion(config.wanted_precision, notes, holds=holds, in_order=not source.stateful)
 
 
 def interpreter(file: Path, threads: int = 1, **options: Any) -> Any:
@@ -135,24 +136,16 @@ def interpreter(file: Path, threads: int = 1, **options: Any) -> Any:
         ) from None
 
 
+def held(file: Path) -> str:
+    details = interpreter(file).get_tensor_details()
+    if any(detail["quantization_parameters"]["scales"].any() for detail in details):
+        return "int8"
+    return "fp16" if any(detail["dtype"] == np.float16 for detail in details) else "fp32"
+
+
 def adopt(config: Config, folder: Path) -> Conversion:
-    """Integer inputs or outputs make a model int8. Small weights alone do not loosen the limit unasked."""
-    loaded = interpreter(folder / FILE)
-    quantised = any(port.scale for side in ports(loaded) for port in side)
-    precision = config.precision or ("int8" if quantised else config.wanted_precision)
-    details = loaded.get_tensor_details()
-    held = precision
-    if precision != "int8" and any(detail["quantization_parameters"]["scales"].size for detail in details):
-        held = "int8"
-    elif precision == "fp32" and any(detail["dtype"] == np.float16 for detail in details):
-        held = "fp16"
-    notes = []
-    if quantised and not config.precision:
-        notes.append("the converted model's inputs or outputs are quantised, so it is judged as int8")
-    elif held != precision:
-        mismatch = f"the converted model holds {held} tensors but is judged as {precision}"
-        notes.append(f"{mismatch}; if meant, set PRECISION={held}")
-    return Conversion(precision, notes)
+    ports(interpreter(folder / FILE))  # which refuses several signatures
+    return Conversion(config.wanted_precision, holds=held(folder / FILE))
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
@@ -164,11 +157,11 @@ def describe(config: Config) -> tuple[list[Spec], list[str]]:
 def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
     loaded = interpreter(converted / FILE, config.threads)
     ins, outs = bound(loaded, config, converted, reference)
-    wanted, notes = tensors.output_dtypes(reference), set[str]()
+    wanted = tensors.output_dtypes(reference)
 
     def compute(values: list[Array]) -> list[Array]:
         for port, value in zip(ins, values, strict=True):
-            loaded.set_tensor(port.index, port.encode(value, notes))
+            loaded.set_tensor(port.index, port.encode(value))
         loaded.invoke()
         return [port.decode(loaded.get_tensor(port.index), dtype) for port, dtype in zip(outs, wanted, strict=True)]
 
@@ -181,7 +174,7 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execu
         ) from problem
     package = "ai_edge_litert" if type(loaded).__module__.startswith("ai_edge") else "tensorflow"
     version = f"{package} {importlib.import_module(package).__version__}"
-    return Execution(version, times, sorted(notes))
+    return Execution(version, times, clipping_notes(ins, reference))
 
 
 def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
@@ -195,7 +188,7 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
             made += [int(index) for index in op["outputs"][:1]]
     loaded.allocate_tensors()
     for port, value in zip(ins, values, strict=True):
-        loaded.set_tensor(port.index, port.encode(value, set()))
+        loaded.set_tensor(port.index, port.encode(value))
     loaded.invoke()
     details = {detail["index"]: detail for detail in loaded.get_tensor_details()}
 
@@ -220,7 +213,7 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
 
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
-    loaded, kind, notes = interpreter(converted / FILE), runner_commands.kind_of(runner, config), set[str]()
+    loaded, kind = interpreter(converted / FILE), runner_commands.kind_of(runner, config)
     ins, _ = bound(loaded, config, converted, reference)
     if kind != "own" and records.reference_in(reference).stateful:
         raise Error(
@@ -230,9 +223,9 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, runner:
     (files / "in").mkdir()
     for at, values in enumerate(tensors.samples(reference / "inputs")):
         for port, value in zip(ins, values, strict=True):
-            (files / f"in/{at}_{order.index(port.index)}.raw").write_bytes(port.encode(value, notes).tobytes())
+            (files / f"in/{at}_{order.index(port.index)}.raw").write_bytes(port.encode(value).tobytes())
     precision = records.conversion_in(converted).precision
-    return runner_commands.SCRIPTS[kind](config, FILE, precision, *slots(loaded)), sorted(notes)
+    return runner_commands.SCRIPTS[kind](config, FILE, precision, *slots(loaded)), clipping_notes(ins, reference)
 
 
 def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> Execution:

@@ -6,6 +6,7 @@ Nothing under MNN.tools may be imported: in 3.6.1 that installs a logging packag
 from __future__ import annotations
 
 import json
+import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from parity.core.tensors import Array, Inner, Spec
 from parity.data.mnn_variables import dtype_of, layout_of, load_module, to_array, to_variable
 from parity.device import runner_commands
 from parity.engines import _binding
+from parity.engines._flatbuffer import FlatBuffer
 
 PACKAGES = ["MNN==3.6.1"]
 SUPPORTS = {"local": ("fp32", "fp16", "int8"), "cpu": ("fp32", "fp16", "int8"), "gpu": ("fp32", "fp16", "int8")}
@@ -28,6 +30,7 @@ FILE = "model.mnn"
 WEIGHTS = {"fp32": [], "fp16": ["--fp16"], "int8": ["--weightQuantBits", "8"]}
 BACKENDS = {"cpu": 0, "metal": 1, "opencl": 3, "vulkan": 7}
 MODES = {"normal": 0, "high": 1, "low": 2, "bf16": 3}
+BLOB, CONVOLUTION, HALF_BLOB, HALF_WEIGHTS = 7, 9, 19, 3  # numbers in MNN's schema
 NO_BACKEND = "Can't Find type="
 
 
@@ -35,6 +38,20 @@ def companions(config: Config) -> dict[str, Path]:
     """A model that was converted with --saveExternalData keeps its weights in NAME.weight."""
     weights = Path(f"{config.converted_model}.weight")
     return {f"{FILE}.weight": weights} if weights.is_file() else {}
+
+
+def held(file: Path) -> str:
+    """From the ops' parameters, as MNN.fbs, CaffeOp.fbs and Tensor.fbs lay them out."""
+    buffer, found = FlatBuffer(file.read_bytes()), set()
+    for op in buffer.children(buffer.number("I", 0), 3):
+        kind, parameters = buffer.integer(op, 1, "B"), buffer.child(op, 2)
+        if kind == CONVOLUTION and (weights := buffer.child(parameters, 3)):
+            found.add("fp16" if buffer.integer(weights, 2) == HALF_WEIGHTS else "int8")
+        elif kind == CONVOLUTION and buffer.child(parameters, 4):
+            found.add("int8")
+        elif kind == BLOB and buffer.integer(parameters, 2) == HALF_BLOB:
+            found.add("fp16")
+    return next((precision for precision in ("int8", "fp16") if precision in found), "fp32")
 
 
 def convert(config: Config, folder: Path) -> Conversion:
@@ -52,12 +69,12 @@ def convert(config: Config, folder: Path) -> Conversion:
         lacking = ", ".join(sorted(set(re.findall(r"(?i)Tensorflow::(\w+)", said[0]))))
         why = f"it has no op for {lacking}" if lacking else last_line(said[0])
         raise Error(f"MNN cannot convert this model: {why}; replace that part, or cut it off.")
-    return Conversion(config.wanted_precision, inputs=frozen.feeds, outputs=frozen.fetches)
+    return Conversion(config.wanted_precision, inputs=frozen.feeds, outputs=frozen.fetches, holds=held(folder / FILE))
 
 
 def adopt(config: Config, folder: Path) -> Conversion:
     load_module(folder / FILE, [], [])
-    return Conversion(config.wanted_precision)
+    return Conversion(config.wanted_precision, holds=held(folder / FILE))
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
@@ -77,14 +94,27 @@ def bound(config: Config, converted: Path, reference: Path) -> tuple[list[str], 
     return ins, outs
 
 
-def choices(config: Config, converted: Path, on_host: bool) -> tuple[int, int]:
-    """The back end and the precision mode, as MNN numbers them."""
-    precision = records.conversion_in(converted).precision
+def backend_name(config: Config, on_host: bool) -> str:
     backend = config.backend or ("opencl" if config.runtime == "gpu" else "cpu")
     if config.runtime != "local" and (backend == "cpu") != (config.runtime == "cpu"):
         raise Error(f"BACKEND={backend} is not the device's {config.runtime}; change it or RUNTIME.")
-    mode = config.precision_mode or ("low" if precision == "fp16" else "high")
-    return BACKENDS["cpu" if on_host and config.runtime != "local" else backend], MODES[mode]
+    return "cpu" if on_host and config.runtime != "local" else backend
+
+
+def mode_name(config: Config) -> str:
+    return config.precision_mode or ("low" if config.wanted_precision == "fp16" else "high")
+
+
+def choices(config: Config, on_host: bool) -> tuple[int, int]:
+    """The back end and the precision mode, as MNN numbers them."""
+    return BACKENDS[backend_name(config, on_host)], MODES[mode_name(config)]
+
+
+def arithmetic(config: Config, processor: str, on_host: bool) -> str | None:
+    """The modes below `high` change nothing on x86. ARM cores and GPUs then really compute in 16 bits."""
+    if backend_name(config, on_host) != "cpu":
+        return None if mode_name(config) == "high" else "fp16"
+    return {"low": "fp16", "bf16": "bf16"}.get(mode_name(config)) if processor.startswith(("arm", "aarch64")) else None
 
 
 @dataclass(frozen=True)
@@ -118,7 +148,7 @@ class Net:
 def load_net(config: Config, converted: Path, ins: list[str], outs: list[str]) -> Net:
     import MNN
 
-    backend, mode = choices(config, converted, on_host=True)
+    backend, mode = choices(config, on_host=True)
     outs = list(dict.fromkeys(outs))
     with process.overheard() as said:
         manager = MNN.nn.create_runtime_manager(({"backend": backend, "precision": mode, "numThread": config.threads},))
@@ -157,7 +187,7 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execu
     times = tensors.run_samples(reference, folder, compute, convert=True)
     if (reference / "expected").is_dir():
         save_first_sample(net, outs, reference, folder)
-    return Execution(f"MNN {MNN.version()}", times)
+    return Execution(f"MNN {MNN.version()}", times, arithmetic=arithmetic(config, platform.machine(), on_host=True))
 
 
 def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
@@ -173,7 +203,7 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
     ins, outs = bound(config, converted, reference)
-    backend, mode = choices(config, converted, on_host=False)
+    backend, mode = choices(config, on_host=False)
     if unsafe := [name for name in ins if ".." in name.split("/") or not re.fullmatch(r"\w[\w./:-]*", name)]:
         raise Error(f"ModuleBasic.out makes a file name of the input {unsafe[0]}; rename it in the model.")
     for at, values in enumerate(tensors.samples(reference / "inputs")):
@@ -202,4 +232,6 @@ def collect(config: Config, converted: Path, reference: Path, job: Path, runner:
             "MNN fell back to the CPU, or compiled no GPU kernel; check its build and BACKEND, or set RUNTIME=cpu."
         )
     runner_commands.collect_text(job / "out", reference, folder)
-    return Execution(f"mnn ({runner.name})", [float(ms) for ms in re.findall(r"Avg= ([\d.]+) ms", printed)])
+    times = [float(ms) for ms in re.findall(r"Avg= ([\d.]+) ms", printed)]
+    abi = records.read(records.Device, job / "device.json").abi
+    return Execution(f"mnn ({runner.name})", times, arithmetic=arithmetic(config, abi, on_host=False))

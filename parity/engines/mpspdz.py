@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import re
 import socket
@@ -85,11 +86,12 @@ def converted_graph(converted: Path) -> Graph:
 
 
 def largest_activations(frozen: Graph, reference: Path) -> dict[str, float]:
-    """Of each node in TensorFlow, on the very samples that will be run."""
+    """Of each node in TensorFlow, on the ordinary samples."""
     from parity.sources import graph
 
+    count = records.listing_in(reference / "inputs").ordinary
     largest: dict[str, float] = {}
-    for activations in graph.activations(frozen, tensors.samples(reference / "inputs")):
+    for activations in graph.activations(frozen, itertools.islice(tensors.samples(reference / "inputs"), count)):
         for name, values in activations.items():
             sizes = np.nan_to_num(abs(values.astype(float)), nan=0, posinf=np.inf)
             largest[name] = max(largest.get(name, 0), float(sizes.max()))
@@ -136,7 +138,11 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execu
             raise Error(f"The program reads {reads and reads[1]} values, but there are {has}; use MP-SPDZ 0.4.")
         command, revealed = launcher(config, home, work), work / "Player-Data/Binary-Output-P0-0"
 
+        corners, place = records.listing_in(reference / "inputs").corner_places, itertools.count()
+
         def compute(values: list[Array]) -> list[Array]:
+            if next(place) in corners:
+                raise Error("In fixed point a corner case is not judged, so it is not worth a run.")
             stream = b"".join(value.astype("<f4").tobytes() for value in values) + weights
             (work / "Player-Data/Input-Binary-P0-0").write_bytes(stream)
             revealed.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import re
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ SUPPORTS = {"local": ("fp32", "fp16", "int8")}
 SHOWS = "outputs"
 FILE = "model.onnx"
 OPSET = 17
+QUANTISED_OPS = r"(?i:quantize)|^Q[A-Z]|Integer|NBits"
 # How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.
 EXTERNAL_DATA = rb"(?s)\x6a[\x80-\xff]?.\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
@@ -60,6 +62,18 @@ def session(file: Path, threads: int = 1) -> Any:
         raise Error(f"ONNX Runtime cannot load the converted model: {why}; {remedy}.") from None
 
 
+def held(file: Path) -> str | None:
+    if not importlib.util.find_spec("onnx"):  # Running a file takes only ONNX Runtime.
+        return None
+    import onnx
+
+    graph = onnx.load_model_from_string(file.read_bytes()).graph
+    if any(re.search(QUANTISED_OPS, node.op_type) for node in graph.node):
+        return "int8"
+    constants = [*graph.initializer, *(one.t for node in graph.node for one in node.attribute)]
+    return "fp16" if any(constant.data_type == onnx.TensorProto.FLOAT16 for constant in constants) else "fp32"
+
+
 def halve(proto: Any, file: Path) -> None:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
@@ -73,7 +87,8 @@ def quantise(file: Path, calibration: Iterator[dict[str, Array]]) -> None:
         def get_next(self) -> dict[str, Array] | None:
             return next(calibration, None)
 
-    quantization.quantize_static(file, file, Reader(), per_channel=True)
+    # On x86 without VNNI, products of 8-bit weights are summed in 16 bits and saturate. Weights of 7 bits cannot.
+    quantization.quantize_static(file, file, Reader(), per_channel=True, reduce_range=True)
 
 
 def convert(config: Config, folder: Path) -> Conversion:
@@ -98,12 +113,12 @@ def convert(config: Config, folder: Path) -> Conversion:
         plan = samples.calibration(source.inputs, config)
         quantise(folder / FILE, (dict(zip(feeds, values, strict=True)) for values in plan))
         notes = plan.notes
-    return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches)
+    return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches, holds=held(folder / FILE))
 
 
 def adopt(config: Config, folder: Path) -> Conversion:
     session(folder / FILE)
-    return Conversion(config.wanted_precision)
+    return Conversion(config.wanted_precision, holds=held(folder / FILE))
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:

@@ -7,13 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from parity.core import config
+from parity.core import config, records, tensors
 from parity.core.keys import KEYS
-from parity.core.records import Layer, Location, Report, Structure
+from parity.core.records import Layer, Location, Structure
 from parity.core.wording import printable
 from parity.core.workdir import Run
 from parity.locate import inspection
 from parity.steps import rerun
+
+CUT_SAMPLES, CALIBRATION_SAMPLES = 8, 200
 
 
 def first_bad(inputs: dict[str, list[str]], bad: str, probe: Callable[[str], str]) -> list[str]:
@@ -41,20 +43,31 @@ def first_bad(inputs: dict[str, list[str]], bad: str, probe: Callable[[str], str
             suspects -= lineage[name]
 
 
-def cut_at(run: Run, structure: Structure, layers: list[Layer], keep_outputs: Path | None = None) -> Report:
-    """Validates the frozen graph up to these layers, on this run's own inputs."""
+def link_inputs(run: Run, folder: Path, samples: list[int]) -> None:
+    for position in range(len(records.listing_in(run.reference / "inputs").tensors)):
+        (folder / str(position)).mkdir(parents=True)
+        for at, sample in enumerate(samples):
+            source = tensors.sample_file(run.reference / "inputs", position, sample)
+            tensors.sample_file(folder, position, at).symlink_to(source)
+
+
+def cut_at(run: Run, structure: Structure, layers: list[Layer], sample: int) -> config.Given:
+    """The settings for the frozen graph up to these layers, on that sample and a few of this run's others."""
+    if not (run.folder / "cut").exists():
+        ordinary = range(records.listing_in(run.reference / "inputs").ordinary)
+        link_inputs(run, run.folder / "cut/judged", list(dict.fromkeys([sample, *ordinary[:CUT_SAMPLES]])))
+        link_inputs(run, run.folder / "cut/calibration", list(ordinary[:CALIBRATION_SAMPLES]))
     feeds = [feed for feed in structure.feeds if any(feed in (layer.feeds or []) for layer in layers)]
-    folders = ":".join(f"inputs/{structure.feeds.index(feed)}" for feed in feeds)
-    given = {name: value for name, value in run.given.items() if KEYS[name].fits_any_model}
-    given |= {
+    places = [structure.feeds.index(feed) for feed in feeds]
+    return {name: value for name, value in run.given.items() if KEYS[name].fits_any_model} | {
         "TF_MODEL_FILE_PATH": ("graph.pb", [str(run.folder)]),
         "TF_INPUT_NODE": (",".join(feeds), []),
         "TF_OUTPUT_NODE": (",".join(layer.name for layer in layers), []),
-        "INPUT_DATA": (folders, [str(run.reference)]),
-        "CALIBRATION_DATA": (folders, [str(run.reference)]),
+        "INPUT_DATA": (":".join(f"judged/{place}" for place in places), [str(run.folder / "cut")]),
+        "CALIBRATION_DATA": (":".join(f"calibration/{place}" for place in places), [str(run.folder / "cut")]),
         "SAMPLES": ("2", []),
+        "CORNERS": ("0", []),
     }
-    return rerun.probe(run, given, keep_outputs)
 
 
 def passes_alone(run: Run, layer: Layer, sample: int) -> bool:
@@ -69,7 +82,7 @@ def bisect(run: Run, structure: Structure, output: int, sample: int) -> Location
     layers = {layer.name: layer for layer in structure.layers}
 
     def judge_cut(name: str) -> str:
-        report = cut_at(run, structure, [layers[name]])
+        report = rerun.probe(run, cut_at(run, structure, [layers[name]], sample))
         error = report.outputs[0].value if report.outputs else None
         layers[name] = replace(layers[name], verdict=report.verdict, cumulative=error)
         tried = sum(layer.verdict is not None for layer in layers.values())

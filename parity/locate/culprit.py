@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from dataclasses import replace
@@ -13,11 +14,18 @@ from parity.core.records import Layer, Location, Report, Structure
 from parity.core.workdir import Run
 from parity.locate import bisection, inspection
 from parity.report import files
+from parity.steps import rerun
+
+
+def differs(report: Report) -> bool:
+    return report.verdict == "fail" or bool(report.decisive.corner)
 
 
 def way_to_see(run: Run, report: Report) -> str | None:
     """How the engine can show its layers on this machine: as "tensors", as "outputs", or not at all."""
-    if report.device and report.host_verdict != "fail":  # The host would show nothing of what the device did.
+    if report.device and (
+        not differs(report) or report.host_verdict != report.verdict
+    ):  # The host would show nothing of what the device did.
         return None
     shows: str | None = engines.declared(run.config.engine, "SHOWS")
     if shows == "outputs" and run.config.converted_model:  # That takes a conversion of our own.
@@ -49,14 +57,18 @@ def find(run: Run, report: Report) -> Location:
     worst = report.decisive
     if run.config.stands_in or records.reference_in(run.reference).stateful or worst.cause == "state":
         return Location(finding="layers are compared only with a TensorFlow model and no state")
-    sample, shows = worst.worst.sample if worst.worst else 0, way_to_see(run, report)
+    sample, shows = worst.worst_sample, way_to_see(run, report)
     if shows == "tensors":
         return survey(run, report, sample)
-    if not shows and report.verdict != "fail":
+    if not shows and not differs(report):
         return Location(finding="nothing failed, so there is nothing to bisect")
     run.call("Reading the graph", inspection.write_structure)
     structure, exposed = records.read(Structure, run.folder / "structure.json"), run.folder / "exposed"
-    if shows == "outputs" and bisection.cut_at(run, structure, structure.layers, keep_outputs=exposed).outputs:
+    if shows == "outputs":
+        every_layer = bisection.cut_at(run, structure, structure.layers, sample)
+        with contextlib.suppress(Error), rerun.other_run(run, every_layer) as other:  # Bisection may still work.
+            other.actual.rename(exposed)
+    if exposed.exists():
         return survey(run, report, sample, exposed)
     return bisection.bisect(run, structure, report.outputs.index(worst), sample)
 

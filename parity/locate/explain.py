@@ -10,7 +10,7 @@ from parity.core import records
 from parity.core.errors import Error
 from parity.core.records import Cause, Output, Report
 from parity.core.workdir import Run
-from parity.locate import inspection
+from parity.locate import culprit, inspection
 from parity.steps import rerun
 
 GROSS = 0.1  # of the spread; a misread input does at least that
@@ -21,7 +21,13 @@ AT_FP32 = {
 
 
 def may_be_an_input_fault(run: Run, output: Output) -> bool:
-    if output.cause or not output.worst or run.config.stands_in or records.reference_in(run.reference).stateful:
+    if (
+        output.cause
+        or output.corner
+        or not output.worst
+        or run.config.stands_in
+        or records.reference_in(run.reference).stateful
+    ):
         return False
     return not (output.max_abs_error or 0) < GROSS * (output.spread or output.magnitude or 0)
 
@@ -38,17 +44,27 @@ def with_input_fault(run: Run, report: Report) -> Report:
 
 def explain(run: Run, report: Report) -> Report:
     """The verdict is never touched."""
-    if report.verdict != "fail" or report.cause == "regression":
+    if not culprit.differs(report) or report.cause == "regression":
         return report
     config, sentences = run.config, []
     if report.device:
         verdict, sentence = rerun.on_host(run)
         report = replace(report, host_verdict=verdict)
         sentences.append(sentence)
-    if report.precision in ("fp16", "int8") and not config.converted_model and config.runtime != "dsp":
-        verdict = rerun.at_fp32(run).verdict
+    if (
+        records.conversion_in(run.converted).precision in ("fp16", "int8")
+        and not config.converted_model
+        and config.runtime != "dsp"
+    ):
+        retried = rerun.at_fp32(run)
+        only_beyond_range = retried.verdict == "inconclusive" and retried.decisive.corner
+        verdict = "pass" if only_beyond_range else retried.verdict
         report = replace(report, fp32_verdict=verdict)
         sentences.append(AT_FP32.get(verdict, "At fp32 it gives no verdict."))
     if may_be_an_input_fault(run, report.decisive):
         report = with_input_fault(run, report)
+    if report.verdict == "inconclusive" and culprit.way_to_see(run, report):  # The user has to know which op it is.
+        report = culprit.locate(run, report)
+        if report.culprit:
+            sentences.append(f"The op is {report.culprit.name}.")
     return replace(report, message=" ".join([report.message, *sentences]))

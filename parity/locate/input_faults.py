@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parity.compare import causes
-from parity.core import tensors
+from parity.core import records, tensors
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.records import Cause
@@ -17,7 +17,7 @@ from parity.core.tensors import Array
 from parity.data import generate
 from parity.sources import graph, loader
 from parity.sources.model import Model
-from parity.steps import judge
+from parity.steps import outputs
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 SCALINGS: dict[str, Callable[[Array], Array]] = {
@@ -52,14 +52,15 @@ def beyond_half(model: Model, samples: list[list[Array]]) -> Cause | None:
 
 
 def find(config: Config, precision: str, reference: Path, actual: Path, name: str, fp32_passes: bool) -> Cause | None:
-    model = loader.load(config)
-    samples = list(itertools.islice(tensors.samples(reference / "inputs"), causes.SAMPLES))
+    model = loader.load_as_run(config, reference)
+    count = min(causes.SAMPLES, records.listing_in(reference / "inputs").ordinary)
+    samples = list(itertools.islice(tensors.samples(reference / "inputs"), count))
     if precision == "fp16" and fp32_passes and (cause := beyond_half(model, samples)):
         return cause
-    got = causes.arrays(tensors.open_folder(actual)[name])
-    before = causes.distance(got, causes.arrays(tensors.open_folder(reference / "expected")[name]))
+    got = causes.arrays(tensors.open_folder(actual)[name][:count])
+    before = causes.distance(got, causes.arrays(tensors.open_folder(reference / "expected")[name][:count]))
     at = model.outputs.index(name)
-    criterion = judge.criteria(config, precision, model.outputs)[at]
+    criterion = outputs.criteria(config, precision, model.outputs)[at]
     for place, spec in enumerate(model.inputs):
         for kind, how, change in misreadings(samples[0][place]):
             changed = [list(values) for values in samples]

@@ -51,21 +51,21 @@ def write_structure(run_folder: str) -> None:
     from parity.sources import loader
 
     run = workdir.load(run_folder)
-    frozen = loader.load(run.config).frozen()
+    frozen = loader.load_as_run(run.config, run.reference).frozen()
     (run.folder / "graph.pb").write_bytes(frozen.definition.SerializeToString())
     records.write(run.folder / "structure.json", layers.structure(frozen))
 
 
 def write_survey(run_folder: str, sample: str, exposed: str = "") -> None:
-    """`exposed` is the outputs' folder of a probe that had every layer as an output."""
+    """`exposed` is the outputs' folder of a probe that had every layer as an output, and that sample first."""
     from parity.locate import reproducer
     from parity.sources import loader
 
     run, inner = workdir.load(run_folder), None
     if exposed:
         names = records.listing_in(Path(exposed)).names
-        inner = list(map(Inner, names, tensors.load_sample(Path(exposed), int(sample))))
-    frozen = loader.load(run.config).frozen()
+        inner = list(map(Inner, names, tensors.load_sample(Path(exposed), 0)))
+    frozen = loader.load_as_run(run.config, run.reference).frozen()
     survey, blamed = one_run(run.config, frozen, run.converted, run.reference, int(sample), inner)
     if blamed:
         folder = reproducer.write(run, frozen, blamed[0], survey.values)
@@ -80,7 +80,7 @@ def write_reproducer(run_folder: str, sample: str, name: str) -> None:
     from parity.sources import graph, loader, simplify
 
     run = workdir.load(run_folder)
-    frozen = loader.load(run.config).frozen()
+    frozen = loader.load_as_run(run.config, run.reference).frozen()
     layer = next(one for one in records.read(Structure, run.folder / "structure.json").layers if one.name == name)
     inputs, given = layer.inputs or [], tensors.load_sample(run.reference / "inputs", int(sample))
     feeds = dict(zip(map(graph.full, frozen.feeds), given, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -86,6 +87,9 @@ def lines(report: Report, file: Path | None) -> Iterator[str]:
         yield heading
     yield from aligned(rows(report.outputs))
     yield from details(report.outputs)
+    if report.coverage and (folder := (report.files or {}).get("worst_input")):
+        inputs = [commands.nearby(f"{folder}/{position}.npy") for position in range(len(report.coverage.shapes))]
+        yield f"worst input: {shlex.quote('INPUT_DATA=' + ':'.join(inputs))}"
     if times := report.latency_ms:
         yield f"latency: {times.median:.3g} ms median, {times.min:.3g} to {times.max:.3g} over {times.runs} runs"
     yield from location(report)

@@ -116,6 +116,7 @@ def traced(part: Any, specs: list[Spec], outputs: list[str]) -> Model:
         return dict(zip(outputs, tf.nest.flatten(part(list(values), training=False)), strict=True))
 
     function = call.get_concrete_function()
+    function.keras_model = part  # A traced function holds its variables only weakly.
     feeds = [short(tensor.name) for tensor in function.inputs[: len(specs)]]
     fetches = [short(function.outputs[sorted(outputs).index(name)].name) for name in outputs]
     running = Graph(function.graph.as_graph_def(), feeds, fetches)

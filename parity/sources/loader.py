@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from parity.core import model_files
+from parity.core import model_files, records
 from parity.core.errors import Error, NeedsSetting, gist
 from parity.core.keys import Config
 from parity.core.tensors import Array, Spec
 from parity.data import generate, samples
-from parity.sources import graph, tensorflow
+from parity.sources import aims, graph, tensorflow
 from parity.sources.model import Model
+
+INDEXING_OPS = ("Gather", "Scatter", "Segment")
 
 
 def open_model(path: Path, config: Config) -> Model:
@@ -37,13 +39,13 @@ def open_model(path: Path, config: Config) -> Model:
 
 def index_inputs(model: Model, config: Config) -> list[int]:
     """The places of the inputs that may index a table, and for which the user gave neither data nor a range."""
-    if not any("Gather" in op for op in graph.op_types(model.graph)):
+    if not any(word in op for op in graph.op_types(model.graph) for word in INDEXING_OPS):
         return []
     sources, spans = samples.sources(config.input_data, model.inputs), samples.spans(model.inputs, config)
     found = []
     for at, spec in enumerate(model.inputs):
         whole_numbers = spec.dtype.kind in "iu" or graph.cast_to_integer(model.graph, model.graph.feeds[at])
-        if whole_numbers and not (sources[at] or spans[at] or generate.is_picture(spec)):
+        if whole_numbers and not (sources[at] or spans[at] or spec.is_mask or generate.is_picture(spec)):
             found.append(at)
     return found
 
@@ -53,6 +55,17 @@ def largest_index(model: Model, values: list[Array], at: int) -> int:
         if not model.refusal([*values[:at], np.full_like(values[at], top), *values[at + 1 :]]):
             return top
     return 1
+
+
+def with_masks(model: Model) -> Model:
+    """Marks the inputs that take only 0 and 1, going by their names and by what the graph does with integers."""
+    specs = [replace(spec, is_mask=spec.dtype.kind in "iuf" and aims.is_named_mask(spec.name)) for spec in model.inputs]
+    unnamed = [at for at, spec in enumerate(specs) if spec.dtype.kind in "iu" and not spec.is_mask]
+    if unnamed and len(specs) > 1 and not model.stateful:
+        frozen = model.frozen()
+        for at in unnamed:
+            specs[at] = replace(specs[at], is_mask=aims.is_used_as_mask(frozen, frozen.feeds[at]))
+    return replace(model, inputs=specs)
 
 
 def probed(model: Model, config: Config) -> list[Spec]:
@@ -80,7 +93,14 @@ def load(config: Config) -> Model:
     except (tf.errors.OpError, ValueError, TypeError, KeyError, IndexError, RuntimeError, OSError) as problem:
         raise Error(f"TensorFlow cannot load {path}: {gist(problem)}; check the file and the node names.") from problem
     tensorflow.refuse_unsafe(graph.op_types(model.graph))
+    model = with_masks(model)
     specs = probed(model, config)
     if specs is not model.inputs and model.stateful:
         model = open_model(path, config)  # Probing moved its state on.
     return replace(model, inputs=specs)
+
+
+def load_as_run(config: Config, reference: Path) -> Model:
+    """At the shapes of that reference's inputs, which are not the config's if another size was tried."""
+    shapes = [tensor.shape for tensor in records.listing_in(reference / "inputs").tensors]
+    return load(replace(config, input_shape=shapes))

@@ -52,10 +52,14 @@ def add_constant(definition: Any, name: str, value: Any) -> str:
     return name
 
 
-def evaluate(loaded: Any, tensors: list[Any], feeds: dict[Any, Any]) -> Any:
+def unoptimised_session(loaded: Any) -> Any:
     options = tf.compat.v1.ConfigProto()
     options.graph_options.rewrite_options.disable_meta_optimizer = True
-    with tf.compat.v1.Session(graph=loaded, config=options) as session:
+    return tf.compat.v1.Session(graph=loaded, config=options)
+
+
+def evaluate(loaded: Any, tensors: list[Any], feeds: dict[Any, Any]) -> Any:
+    with unoptimised_session(loaded) as session:
         return session.run(tensors, feeds)
 
 

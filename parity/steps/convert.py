@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from parity import engines
 from parity.core import disk, records, workdir
+from parity.core.errors import Error
 from parity.core.keys import Config
+from parity.core.records import Conversion
 from parity.core.workdir import Run
 from parity.steps import names as cache_names
 
@@ -26,6 +29,27 @@ def write_in_child(run_folder: str, folder: str) -> None:
     write(workdir.load(run_folder).config, Path(folder))
 
 
+def with_precision(config: Config, conversion: Conversion) -> Conversion:
+    """Unless PRECISION is set, a supplied file is judged as what it holds. One that does not fit gets a note."""
+    holds, asked, note = conversion.holds, conversion.precision, None
+    if not holds or holds == asked:
+        return conversion
+    if config.converted_model and not config.precision:
+        if (holds, asked) == ("fp32", "fp16"):  # as a GPU runs a float file
+            return conversion
+        asked, note = holds, f"the converted model holds {holds} tensors, so it is judged as {holds}"
+    elif config.converted_model or asked == "int8":
+        note = f"the converted model holds {holds} tensors, but is held to the limits of PRECISION={asked}"
+    return replace(conversion, precision=asked, notes=[*conversion.notes, note] if note else conversion.notes)
+
+
+def input_shapes(engine: engines.Engine, config: Config) -> list[list[int | None]] | None:
+    try:
+        return [list(spec.shape) for spec in engine.describe(config)[0] if spec.shape is not None]
+    except (Error, TypeError):  # It cannot tell, or has an input of a type that NumPy lacks.
+        return None
+
+
 def write(config: Config, folder: Path) -> None:
     engine = engines.load(config.engine)
     engines.hook("check", config)
@@ -37,6 +61,14 @@ def write(config: Config, folder: Path) -> None:
     names = sorted({*supplied, *(file.name for file in folder.glob("model.*"))})
     files = [folder / name for name in names]
     size = sum(file.stat().st_size for file in files)
-    added = {"file": engine.FILE, "files": names, "sha256": disk.sha256(*files), "bytes": size}
     # A user's engine may return a dict with fields of its own, and read them back from this file.
-    disk.write_json(folder / "about.json", records.to_json(conversion) | added)
+    returned = records.to_json(conversion)
+    conversion = replace(
+        with_precision(config, records.from_json(Conversion, returned)),
+        input_shapes=input_shapes(engine, config) if supplied else None,
+        file=engine.FILE,
+        files=names,
+        sha256=disk.sha256(*files),
+        bytes=size,
+    )
+    disk.write_json(folder / "about.json", returned | records.to_json(conversion))

@@ -1,10 +1,11 @@
 """Writes a reference folder: `inputs/`, and in `expected/` what TensorFlow computes from them.
 
-Both hold one sample more than was asked for: the first again, after all the others.
+Both hold the ordinary samples, then the corner cases, and last the first sample again.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import shutil
 import time
@@ -18,7 +19,7 @@ from parity import engines
 from parity.core import disk, model_files, records, tensors
 from parity.core.errors import Error
 from parity.core.keys import Config, spread_over
-from parity.core.records import Reference
+from parity.core.records import Corner, Reference
 from parity.core.tensors import Array, Spec
 from parity.core.wording import show_shape
 from parity.data import mnn_variables, samples, shapes
@@ -34,14 +35,21 @@ def require_room(folder: Path, needed: int) -> None:
         raise Error(f"The disk is too full: {sizes}; free some space, move BUILD_DIR, or lower SAMPLES or INPUT_SHAPE.")
 
 
-def save_inputs(folder: Path, specs: list[Spec], drawn: Iterable[list[Array]], count: int, **facts: Any) -> None:
+def save_inputs(folder: Path, specs: list[Spec], drawn: Iterable[list[Array]], count: int) -> None:
     require_room(folder.parent, (count + 1) * sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs))
     for at, values in enumerate(drawn):
         tensors.save_sample(folder, at, values)
-        if at == 0:
-            tensors.save_sample(folder, count, values)
-    digest = disk.sha256(*sorted(folder.glob("*/*.npy")))
-    tensors.finish(folder, [spec.name for spec in specs], count + 1, sha256=digest, **facts)
+
+
+def finish_inputs(folder: Path, specs: list[Spec], count: int, corners: list[Corner], **facts: Any) -> None:
+    """Adds the first sample again. The hash leaves the corner cases out, so that it can pair a run with a baseline."""
+    last = count + len(corners)
+    tensors.save_sample(folder, last, tensors.load_sample(folder, 0))
+    files = [
+        tensors.sample_file(folder, position, at) for position in range(len(specs)) for at in (*range(count), last)
+    ]
+    names = [spec.name for spec in specs]
+    tensors.finish(folder, names, last + 1, sha256=disk.sha256(*sorted(files)), corners=corners, **facts)
 
 
 def check_shapes(names: list[str], results: list[Array], config: Config) -> None:
@@ -88,13 +96,13 @@ def differing(model: Model, one: list[Array], other: list[Array]) -> set[str]:
     return {name for name, a, b in zip(model.outputs, one, other, strict=True) if differ(a, b)}
 
 
-def random_outputs(model: Model, folder: Path, count: int) -> list[str]:
+def random_outputs(model: Model, folder: Path, last: int) -> list[str]:
     """Those for which the model gives another answer to the same input."""
     from parity.sources import graph
 
     found: set[str] = set()
     if not model.stateful:
-        found = differing(model, *(tensors.load_sample(folder / "expected", at) for at in (count, 0)))
+        found = differing(model, *(tensors.load_sample(folder / "expected", at) for at in (last, 0)))
     if graph.draws_random(model.graph):
         for values, results in zip(
             tensors.samples(folder / "inputs"), tensors.samples(folder / "expected"), strict=True
@@ -108,7 +116,7 @@ def fixed_outputs(model: Model, plan: samples.Plan, folder: Path) -> list[str]:
     from parity.sources import graph
 
     first, moved = tensors.load_sample(folder / "expected", 0), set()
-    for results in tensors.samples(folder / "expected"):
+    for results in itertools.islice(tensors.samples(folder / "expected"), plan.count):
         moved |= {name for name, a, b in zip(model.outputs, results, first, strict=True) if not np.array_equal(a, b)}
     if model.stateful or not 0 < len(moved) < len(model.outputs):
         return []
@@ -118,33 +126,68 @@ def fixed_outputs(model: Model, plan: samples.Plan, folder: Path) -> list[str]:
     return [name for name, fetch in fetches if name not in moved and not graph.depends(frozen, fetch, varying)]
 
 
+def choice_outputs(model: Model, first: list[Array]) -> list[str]:
+    """The float outputs that are an index or a flag, such as an argmax cast to float."""
+    from parity.sources import choices
+
+    whole = [result.dtype.kind == "f" and bool((result == np.rint(result)).all()) for result in first]
+    if model.stateful or not any(whole):
+        return []
+    found = zip(model.outputs, whole, choices.of_outputs(model.frozen())[1], strict=True)
+    return [name for name, is_whole, choice in found if is_whole and choice and choice.kind != "rounding"]
+
+
+def open_axes(spec: Spec) -> list[int]:
+    """An input that declares no rank has none that is known to be open."""
+    return [axis for axis, size in enumerate(spec.declared or ()) if size is None]
+
+
+def write_ordinary(model: Model, plan: samples.Plan, config: Config, folder: Path) -> float:
+    """Gives the seconds that the model took."""
+    drawn = iter(plan) if model.stateful else map(plan.sample, most_varied(model, plan))
+    save_inputs(folder / "inputs", model.inputs, drawn, plan.count)
+    started = time.monotonic()
+    for at in range(plan.count):
+        results = model.compute(tensors.load_sample(folder / "inputs", at))
+        if at == 0:
+            check_shapes(model.outputs, results, config)
+            require_room(folder, 2 * (plan.count + 1) * sum(result.nbytes for result in results))
+        tensors.save_sample(folder / "expected", at, results)
+    return time.monotonic() - started
+
+
 def write_computed(config: Config, folder: Path) -> Reference:
     from parity.sources import loader
+    from parity.steps import corner_cases
 
     model = loader.load(config)
     plan = samples.judged(model.inputs, config)
     notes = plan.notes
     if not config.input_data:
         notes += [f"{name} declares no shape and was fed a scalar" for name in model.open_rank]
+    seconds = write_ordinary(model, plan, config, folder)
+    ranges, corners = corner_cases.ranges(plan, folder), []
     if model.stateful:
-        notes.append("the model is stateful in TensorFlow too, so the samples are compared as one sequence")
-    drawn = iter(plan) if model.stateful else map(plan.sample, most_varied(model, plan))
-    save_inputs(folder / "inputs", model.inputs, drawn, plan.count, outputs=model.outputs, aliases=model.aliases)
-    started = time.monotonic()
-    for at, values in enumerate(tensors.samples(folder / "inputs")):
-        results = model.compute(values)
-        if at == 0:
-            check_shapes(model.outputs, results, config)
-            require_room(folder, 2 * (plan.count + 1) * sum(result.nbytes for result in results))
-        tensors.save_sample(folder / "expected", at, results)
-    seconds = time.monotonic() - started
-    tensors.finish(folder / "expected", model.outputs, plan.count + 1)
+        notes.append("the model is stateful in TensorFlow too, so the samples are one sequence, without corner cases")
+    elif sum(math.prod(spec.shape) for spec in model.inputs) > corner_cases.MAX_ELEMENTS:
+        notes.append(f"no corner cases were tried, since a sample has over {corner_cases.MAX_ELEMENTS:,} elements")
+    elif config.corners:
+        corners = corner_cases.add(model, plan, ranges, folder)
+    last = plan.count + len(corners)
+    finish_inputs(folder / "inputs", model.inputs, plan.count, corners, outputs=model.outputs, aliases=model.aliases)
+    again = model.compute(tensors.load_sample(folder / "inputs", last))
+    tensors.save_sample(folder / "expected", last, again)
+    tensors.finish(folder / "expected", model.outputs, last + 1)
     return Reference(
         model=model_files.model_hash(config),
-        seconds=seconds,
+        seconds=seconds * (last + 1) / plan.count,
         stateful=model.stateful,
-        random=random_outputs(model, folder, plan.count),
+        random=random_outputs(model, folder, last),
         fixed=fixed_outputs(model, plan, folder),
+        choices=choice_outputs(model, again),
+        real=len(plan.real),
+        ranges=ranges,
+        open_axes={spec.name: open_axes(spec) for spec in model.inputs if open_axes(spec)},
         notes=notes,
     )
 
@@ -171,8 +214,9 @@ def write_stand_in(config: Config, folder: Path) -> Reference:
         for sample in 0, 1:
             tensors.save_sample(folder / "expected", sample, [list(saved.values())[at] for at in places])
         tensors.finish(folder / "expected", outputs, 2)
-    save_inputs(folder / "inputs", specs, [plan.sample(0)], 1, outputs=outputs, aliases=aliases)
-    return Reference()
+    save_inputs(folder / "inputs", specs, [plan.sample(0)], 1)
+    finish_inputs(folder / "inputs", specs, 1, [], outputs=outputs, aliases=aliases)
+    return Reference(real=len(plan.real))
 
 
 def write(config: Config, folder: Path) -> None:

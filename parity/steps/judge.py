@@ -1,67 +1,56 @@
-"""The last step: judges every output of a run, against the model's own or against inline values."""
+"""The last step: makes the report of a run, from the verdict on each output and what is known of the run."""
 
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from parity.compare import causes, checks, inline
+from parity.compare import corners
 from parity.compare.rules import Criterion
-from parity.core import cache, records, tensors
-from parity.core.errors import Error
-from parity.core.keys import Config, spread_over
-from parity.core.records import Latency, Output, Report
+from parity.core import cache, records
+from parity.core.keys import Config
+from parity.core.records import Conversion, Coverage, Execution, Latency, Listing, Output, Reference, Report
+from parity.core.wording import show_shape
 from parity.core.workdir import Run
-from parity.steps import baseline
+from parity.steps import outputs, rounding
 
 REPORTED_PACKAGES = ("tensorflow", "keras", "numpy")
 
 
-def criteria(config: Config, precision: str, names: list[str]) -> list[Criterion]:
-    if unknown := set(config.any_order or []) - set(names):
-        raise Error(f"ANY_ORDER names {', '.join(unknown)}; choose from the outputs: {', '.join(names)}.")
-    if (precision, config.runtime) == ("fp16", "gpu"):
-        precision = "fp16 on gpu"
-    rules = spread_over(config.rule, names, "RULE", repeat=True)
-    tolerances = spread_over(config.tolerance, names, "TOLERANCE", repeat=True)
-    return [
-        Criterion(precision, rule, tolerance, any_order=name in (config.any_order or []))
-        for name, rule, tolerance in zip(names, rules, tolerances, strict=True)
-    ]
+def judged_as(config: Config, conversion: Conversion, execution: Execution) -> str:
+    """Whose limits apply. Unless the user asks for fp32, an engine that computes in 16 bits is allowed to."""
+    arithmetic = execution.arithmetic or ("fp16" if (conversion.precision, config.runtime) == ("fp16", "gpu") else None)
+    if arithmetic and conversion.precision in ("fp32", "fp16") and config.precision != "fp32":
+        return f"{arithmetic} arithmetic"
+    return conversion.precision
 
 
-def inline_lists(values: str, names: list[str]) -> list[str]:
-    lists = values.split(":") if len(names) > 1 else [values]
-    if len(lists) != len(names):
-        raise Error(f"OUT_VALUES needs a list for each of {', '.join(names)}; add colons, or set TF_OUTPUT_NODE.")
-    return lists
+def outputs_in(run: Run, folder: Path) -> list[Output]:
+    precision = judged_as(run.config, records.conversion_in(run.converted), records.execution_in(folder))
+    excuser = partial(rounding.ask, run, folder, precision)
+    return outputs.judge_outputs(run.config, precision, run.reference, folder, excuser)
 
 
-def judge_outputs(config: Config, precision: str, reference: Path, folder: Path) -> list[Output]:
-    given, learnt = records.listing_in(reference / "inputs"), records.reference_in(reference)
-    names, actual = given.outputs, tensors.open_folder(folder)
-    if not names:
-        raise Error("There is no output to judge; name one with TF_OUTPUT_NODE.")
-    if list(actual) != names or records.listing_in(folder).samples != given.samples:
-        raise Error(f"The engine did not return every sample of {', '.join(names)}; run it again and read its log.")
-    standards = criteria(config, precision, names)
-    if config.out_values:
-        entries = zip(names, inline_lists(config.out_values, names), standards, strict=True)
-        return [inline.judge(name, actual[name][0], values, rule, actual[name][1]) for name, values, rule in entries]
-    outputs, expected = [], tensors.open_folder(reference / "expected")
-    for name, criterion in zip(names, standards, strict=True):
-        got, wanted = actual[name], expected[name]
-        criterion = replace(criterion, constant=name in learnt.fixed)
-        if learnt.stateful:  # The repeated sample is then just the next of the sequence.
-            output = checks.judge(name, got, wanted, criterion)
-        else:
-            output = checks.judge(name, got[:-1], wanted[:-1], criterion, again=got[-1])
-        if name in learnt.random:
-            output = checks.of_random(output)
-        others = {other: series for other, series in expected.items() if other != name}
-        outputs.append(causes.diagnosed(output, got, wanted, criterion, others))
-    return outputs
+def coverage(given: Listing, learnt: Reference, precision: str) -> Coverage:
+    criterion = Criterion(precision)
+    judged = [corner for corner in given.corners if not corner.beyond_range and corners.compares_values(criterion)]
+    shapes = {tensor.name: [list(tensor.shape)] for tensor in given.tensors}
+    return Coverage(learnt.real, len(judged), learnt.ranges, shapes)
+
+
+def limit_notes(run: Run, given: Listing, learnt: Reference, precision: str) -> Iterator[str]:
+    """On what was not checked, or not by the limits that one would expect."""
+    if precision.endswith("arithmetic"):
+        yield f"the engine computes in {precision.split()[0]}, so the limits are those for {precision}"
+    if given.corners and not corners.compares_values(Criterion(precision)):
+        yield f"at {precision} the values of corner cases are not compared, since they lie outside its scales"
+    if learnt.open_axes and not run.config.converted_model:
+        fixed = ", ".join(
+            f"{one.name} at {show_shape(one.shape)}" for one in given.tensors if one.name in learnt.open_axes
+        )
+        yield f"the model leaves a size open, and Parity's conversion fixes it: {fixed}; INPUT_SHAPE chooses another"
 
 
 def latency(times: list[float]) -> Latency | None:
@@ -79,19 +68,27 @@ def provenance(run: Run) -> Report:
     files = {"reference": run.reference, "converted": run.converted / conversion.file, "actual": run.kept / "actual"}
     if run.config.converted_model:
         files["supplied"] = run.config.converted_model
+    precision = judged_as(run.config, conversion, execution)
+    is_float_file = conversion.precision == "int8" and conversion.holds in ("fp32", "fp16")
     return Report(
         engine=run.config.engine,
         runtime=run.config.runtime,
-        precision=conversion.precision,
-        samples=given.samples - 1,
-        latency_ms=latency(execution.times_ms),
+        precision=conversion.holds if is_float_file else conversion.precision,
+        judged_as=precision,
+        samples=given.ordinary,
+        coverage=coverage(given, learnt, precision),
+        latency_ms=latency(execution.times_ms[: given.ordinary]),
         model_bytes=conversion.bytes,
         settings=run.settings,
         hashes={"model": learnt.model, "converted": conversion.sha256, "inputs": given.sha256},
         versions={**packages, "python": sys.version.split()[0], "engine": execution.engine},
         device=execution.device,
         files={name: str(path) for name, path in files.items()},
-        notes=run.notes + learnt.notes + conversion.notes + execution.notes,
+        notes=run.notes
+        + learnt.notes
+        + conversion.notes
+        + execution.notes
+        + list(limit_notes(run, given, learnt, precision)),
     )
 
 
@@ -99,5 +96,4 @@ def judge(run: Run) -> Report:
     report = provenance(run)
     if run.actual.parent != run.folder:
         report = report.with_notes("these are the kept outputs of an earlier run; the engine was not run again")
-    report = report.with_outputs(judge_outputs(run.config, str(report.precision), run.reference, run.actual))
-    return baseline.compare(report, run.config.baseline) if run.config.baseline else report
+    return report.with_outputs(outputs_in(run, run.actual))

@@ -6,13 +6,15 @@ import contextlib
 import os
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
 from concurrent import futures
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from parity.core import config, disk, process, records, workdir
+from parity.core import cache, config, disk, process, workdir
 from parity.core.errors import Error
-from parity.core.keys import KEYS, Affects
+from parity.core.keys import KEYS, Config
 from parity.core.paths import HOME
 from parity.core.records import Report
 from parity.core.workdir import Run
@@ -34,40 +36,57 @@ def make_both_sides(run: Run) -> None:
             raise
 
 
+def device_turn(settings: Config) -> AbstractContextManager[None]:
+    """A device gets one run at a time, whichever matrix that belongs to."""
+    if settings.runtime == "local" or not settings.android_serial:
+        return contextlib.nullcontext()
+    return disk.locked(Path(tempfile.gettempdir(), f"parity-{cache.digest(os.getuid(), settings.android_serial)}.lock"))
+
+
 def run_engine(run: Run) -> None:
     command = ["env", f"PYTHON={sys.executable}", "bash", str(HOME / "run_device.sh"), "--no-judge", str(run.folder)]
     try:
-        process.call(command, f"Running {run.config.engine}", run.folder / "log", NO_LIMIT, grace=15)
+        with device_turn(run.config):
+            process.call(command, f"Running {run.config.engine}", run.folder / "log", NO_LIMIT, grace=15)
     except Error:
         if (run.folder / "error").exists():  # It has said why.
             raise process.unpack((run.folder / "error").read_bytes()) from None
         raise
 
 
-def chain(run: Run, device_lock: Path | None = None) -> Report:
-    """All steps of an open run. While the engine runs it holds the lock, if one is given."""
+def chain(run: Run) -> Report:
+    """All steps of an open run."""
     make_both_sides(run)
-    turn: AbstractContextManager[None] = disk.locked(device_lock) if device_lock else contextlib.nullcontext()
-    with turn:
-        run_engine(run)
+    run_engine(run)
     return judge.judge(run)
 
 
-def probe(run: Run, given: config.Given, keep_outputs: Path | None = None) -> Report:
-    """The report of the chain under other settings. It neither writes a report nor replaces a kept run."""
-    given = {name: value for name, value in given.items() if not KEYS[name].affects & Affects.BASELINE}
-    given |= {"REPORT": (os.devnull, ["/"]), "BUILD_DIR": (str(run.config.build_dir), ["/"])}
+@contextlib.contextmanager
+def other_run(run: Run, given: config.Given, same_conversion: bool = False) -> Iterator[Run]:
+    """A run under other settings whose engine has run. It neither writes a report nor replaces a kept run."""
+    given = given | {"REPORT": (os.devnull, ["/"]), "BUILD_DIR": (str(run.config.build_dir), ["/"])}
     folder = workdir.begin(given, run.config.build_dir)
     try:
         (folder / "probe").touch()
-        report = chain(workdir.load(folder))
-        if keep_outputs:
-            (folder / "actual").rename(keep_outputs)
-        return report
-    except Error as problem:
-        return Report(message=str(problem))
+        other = workdir.load(folder)
+        if same_conversion:
+            other.use("converted", run.converted.name)
+            reference.ensure(other)
+        else:
+            make_both_sides(other)
+        run_engine(other)
+        yield other
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def probe(run: Run, given: config.Given) -> Report:
+    """The report of the chain under other settings."""
+    try:
+        with other_run(run, given) as other:
+            return judge.judge(other)
+    except Error as problem:
+        return Report(message=str(problem))
 
 
 def at_fp32(run: Run) -> Report:
@@ -78,11 +97,11 @@ def at_fp32(run: Run) -> Report:
 
 def on_host(run: Run) -> tuple[str, str]:
     """The same converted model's verdict on this machine, and what that says of a failure on the device."""
-    folder, precision = run.folder / "host", records.conversion_in(run.converted).precision
+    folder = run.folder / "host"
     try:
         seconds = run_step.time_limit(run, on_device=False)
         process.call(run_step.host_command(run, folder), "Trying the host", run.log, seconds)
-        verdict = Report().with_outputs(judge.judge_outputs(run.config, precision, run.reference, folder)).verdict
+        verdict = Report().with_outputs(judge.outputs_in(run, folder)).verdict
     except Error:
         verdict = "error"
     meanings = {

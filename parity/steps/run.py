@@ -67,6 +67,8 @@ def recall(run: Run) -> None:
     run.use("reference", names.reference_name(run.config))
     run.use("converted", names.conversion_name(run.config))
     run.use("kept", names.run_name(run.config, run.reference.name, run.converted.name))
+    if run.kept.is_dir():  # It may have gone on to more samples than the config asks for.
+        run.use("reference", (run.kept / "reference").read_text())
     if not all(folder.is_dir() for folder in (run.reference, run.converted, run.kept)):
         raise Error("This model has not been run to the end with these settings; run `make validate` with them.")
     programs = records.execution_in(run.actual).programs

@@ -11,6 +11,7 @@ from parity.core.paths import HOME
 from parity.data import generate
 from parity.steps import convert, expected
 from parity.steps import run as run_step
+from tests.bench import shapes
 from tests.support import nets
 
 MODELS = Path(os.environ["PARITY_MODELS"]) if os.environ.get("PARITY_MODELS") else None
@@ -35,6 +36,8 @@ def models(scratch):
     for build in nets.mobilenet, nets.segmenter, nets.detector, nets.attention:
         build().save(file := scratch / f"{build.__name__}.keras")
         yield file, {}, RESEEDED
+    for build in shapes.MODELS:
+        yield nets.save_graph(scratch / f"{build.__name__}.pb", build), {}, RESEEDED
     for name, settings, second in PUBLISHED if MODELS else []:
         yield MODELS / name, settings, second
 

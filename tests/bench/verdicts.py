@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 
-from parity.compare import checks
+from parity.compare import verdict
 from parity.compare.rules import Criterion
 
 COSINES = {"fp32": 0.999, "fp16": 0.995, "int8": 0.98}
@@ -31,7 +31,7 @@ def rulings(actual, expected, sound, precision):
             "pass" if all(rule(actual[name][at], expected[name][at], precision) for name in expected) else "fail",
         )
     criterion = Criterion(precision)
-    ours = {checks.judge(n, actual[n][:-1], expected[n][:-1], criterion, actual[n][-1]).verdict for n in expected}
+    ours = {verdict.judge(n, actual[n][:-1], expected[n][:-1], criterion, actual[n][-1]).verdict for n in expected}
     yield OURS, min(ours, key=["fail", "inconclusive", "pass"].index)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from parity.compare import causes, checks
+from parity.compare import causes, verdict
 from parity.compare.rules import Criterion
 from tests.support.arrays import series, with_border
 
@@ -32,7 +32,7 @@ def packed(x):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_cause_is_named_only_when_undoing_it_explains_the_error(spoil, cause, words, precision):
     actual, criterion = [spoil(one) for one in EXPECTED], Criterion(precision)
-    result = causes.diagnosed(checks.judge("y", actual, EXPECTED, criterion), actual, EXPECTED, criterion)
+    result = causes.diagnosed(verdict.judge("y", actual, EXPECTED, criterion), actual, EXPECTED, criterion)
     assert (result.verdict, result.cause) == ("fail", cause) and words in result.message
 
 

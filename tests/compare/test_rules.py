@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from parity.compare import checks, measure
+from parity.compare import measure, verdict
 from parity.compare.rules import Criterion
 from parity.core import records
 from tests.support.arrays import series
@@ -18,7 +18,7 @@ def f32(*values):
 
 def judge(actual, expected, rule=None, precision="fp32", again=None, **more):
     actual, expected = (side if isinstance(side, list) else [side] for side in (actual, expected))
-    return records.to_json(checks.judge("out", actual, expected, Criterion(precision, rule, **more), again))
+    return records.to_json(verdict.judge("out", actual, expected, Criterion(precision, rule, **more), again))
 
 
 def says(*arguments, **keywords):
@@ -33,8 +33,8 @@ class TestEveryRule:
         assert (result["verdict"], result["worst"]["index"]) == ("fail", [1])
 
     @pytest.mark.parametrize("bad", [np.nan, np.inf])
-    def test_non_finite_reference_neither_passes_nor_blames_the_engine(self, rule, bad):
-        assert says(f32(1, bad, 3), f32(1, bad, 3), rule) == "inconclusive"
+    def test_a_non_finite_reference_passes_only_as_the_same_infinity(self, rule, bad):
+        assert says(f32(1, bad, 3), f32(1, bad, 3), rule) == ("pass" if bad == np.inf else "inconclusive")
         assert says(f32(1, 2, 3), f32(1, bad, 3), rule) == "inconclusive"
 
     def test_zeros_do_not_match_a_tiny_reference(self, rule):

@@ -2,7 +2,7 @@ import math
 from dataclasses import replace
 from html.parser import HTMLParser
 
-from parity.compare import checks
+from parity.compare import verdict
 from parity.compare.rules import Criterion
 from parity.core.records import Layer, Report
 from parity.report import html
@@ -13,7 +13,7 @@ EXPECTED = series(shape=(1, 8, 10, 3))
 
 def test_names_stay_text_on_a_page_that_needs_nothing():
     name = '<script src="//x">&"'
-    output = checks.judge(name, list(map(with_border, EXPECTED)), EXPECTED, Criterion("fp32"))
+    output = verdict.judge(name, list(map(with_border, EXPECTED)), EXPECTED, Criterion("fp32"))
     layers = [Layer(name, [name], own, own) for own in (0, 1e-7, math.inf, None)]
     report = Report(verdict="fail", message=name, notes=[name], outputs=[output], layers=layers, culprits=layers[2:3])
     report = replace(report, engine=name, settings={"MODEL_TAG": name}, versions={"engine": name})

@@ -1,0 +1,128 @@
+"""The verdict on one output's ordinary samples, with its numbers and notes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from parity.compare import checks, comparison, decisions, pairing, rules
+from parity.compare.checks import Finding, decide
+from parity.compare.comparison import Comparison
+from parity.compare.measure import pooled
+from parity.compare.rules import Criterion
+from parity.core.records import ABSENT, Agreement, Element, Output
+from parity.core.tensors import Tensor, part
+from parity.core.wording import count_of
+
+
+def passing_tolerance(case: Comparison) -> float | None:
+    """The least TOLERANCE under which it passes, if there is one."""
+    value = max(case.rule.value(case.metrics), case.part_value if case.rule.name == "auto" else 0)
+    limit = rules.just_enough(value, case.rule.name)
+    looser = replace(case, rule=replace(case.rule, limit=limit, by_default=False))
+    return limit if decide(looser).verdict == "pass" else None
+
+
+def element_at(sample: int, element: int, actual: Tensor, expected: Tensor) -> Element:
+    index = [int(at) for at in np.unravel_index(element, expected.shape)]
+    return Element(sample, index, *(part(side, element, element + 1)[0].item() for side in (actual, expected)))
+
+
+def with_numbers(output: Output, case: Comparison, worst: Element) -> Output:
+    metrics, value = case.metrics, case.rule.value(case.metrics)
+    if case.rule.name == "auto" and case.part_value > case.rule.limit:
+        value = max(value, case.part_value)
+    return replace(
+        output,
+        value=value,
+        max_abs_error=float(metrics.max_error.max()),
+        rms_error=pooled(metrics.rms_error),
+        cosine=float(metrics.cosine.min()),
+        magnitude=float(metrics.magnitude.max()),
+        spread=None if case.rule.by_magnitude else metrics.max_spread,
+        worst=worst,
+        top1=Agreement(case.rows.agree, case.rows.count) if case.rows else None,
+    )
+
+
+def is_in_doubt(case: Comparison) -> bool:
+    """Whether more samples might change the verdict. At fp32 a fault is far above rounding, and they would not."""
+    rule = case.rule
+    if not rule.by_default or rule.name != "auto" or rule.precision.limit <= rules.FP32.limit:
+        return False
+    value = max(replace(rule, peak_error=0).value(case.metrics), case.part_value)
+    if not value < 2 * rule.limit:
+        return False
+    if case.rows and case.by_rate and decisions.rate_is_unclear(int(case.rows.overturned.sum()), case.rows.count):
+        return True
+    return rule.limit / 2 < max(value, rule.value(case.metrics)) < 3 * rule.limit
+
+
+def notes(name: str, case: Comparison, verdict: str) -> Iterator[str]:
+    if case.rule.by_magnitude and case.rule.name == "auto":
+        yield f"{name} has no spread across samples to go by, and is judged against its own magnitude"
+    for level in case.masks:
+        yield f"{name} holds a mask of {level:.3g}, and the values beside it are judged on their own scale"
+    for axis in case.parts.pooled_axes if case.parts else []:
+        yield f"axis {axis} of {name} is too long to judge index by index, so its indices are judged in groups"
+    rows = case.rows
+    if (
+        rows
+        and case.by_rate
+        and verdict == "pass"
+        and decisions.rate_is_unclear(int(rows.overturned.sum()), rows.count)
+    ):
+        events = int(rows.overturned.sum())
+        bound = min(1, (events + 1 + 2 * math.sqrt(events + 1)) / rows.count)  # the upper 95% bound, near enough
+        shown = f"{count_of(rows.count, 'row')} of {name} can show only that its top class changes in under {bound:.0%}"
+        yield f"{shown}; the limit is 2%, which takes at least 150 to show"
+
+
+def with_finding(output: Output, finding: Finding, count: int) -> Output:
+    output = replace(output, verdict=finding.verdict, message=finding.message)
+    if finding.verdict != "fail" or finding.wrong is None or count == 1:
+        return output
+    wrong = max(1, int(finding.wrong.sum()))
+    if not (
+        output.worst and finding.wrong[output.worst.sample]
+    ):  # The largest error may be rounding, in another sample.
+        output = replace(output, wrong_sample=int(finding.wrong.argmax()))
+    message = f"{finding.message} It is wrong in {wrong:,} of {count:,} samples."
+    return replace(output, wrong_samples=wrong, message=message)
+
+
+def judge(
+    name: str, actual: Sequence[Tensor], expected: Sequence[Tensor], criterion: Criterion, again: Tensor | None = None
+) -> Output:
+    """`again` is the engine's answer when it was given the first sample once more."""
+    rule = rules.rule_for(criterion, expected)
+    output = Output(name, expected[0].shape, expected[0].dtype.name, rule.name, rule.limit)
+    if finding := checks.same_shape_and_dtype(actual, expected, criterion.precision):
+        return with_finding(output, finding, len(expected))
+    first = actual[0]
+    if criterion.any_order:
+        actual = pairing.in_order({name: actual}, {name: expected}, [name])[name]
+    case = comparison.compare(actual, expected, rule, criterion)
+    finding, (sample, element) = decide(case), case.metrics.worst
+    output = with_numbers(output, case, element_at(sample, element, actual[sample], expected[sample]))
+    for note in notes(name, case, finding.verdict):
+        output = output.with_note(note)
+    if again is not None and not case.metrics.bad_actual and not checks.repeats(again, first, case):
+        remedy = "the engine keeps state or overwrites a buffer, so reset it."
+        return replace(
+            output, verdict="fail", message=f"changed when the first sample was run again; {remedy}", cause="state"
+        )
+    over_limit = finding.verdict == "fail" or (finding.verdict != "pass" and case.rule.objection(case.metrics))
+    if over_limit and rule.name != "exact" and math.isfinite(output.value or 0):
+        output = replace(output, passing_tolerance=passing_tolerance(case))
+    return replace(with_finding(output, finding, len(expected)), in_doubt=is_in_doubt(case) or None)
+
+
+def of_random(output: Output) -> Output:
+    """Nothing can be said of an output that TensorFlow does not reproduce itself."""
+    remedy = "switch dropout off (such as INPUT_DATA=keep_prob=1) or export the model for inference."
+    message = f"is random: TensorFlow gives another answer each time; {remedy}"
+    return replace(output, verdict="inconclusive", message=message, cause=None, passing_tolerance=ABSENT)

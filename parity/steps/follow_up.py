@@ -1,0 +1,147 @@
+"""What a first verdict may call for: more samples while it is in doubt, and another size where one is open.
+
+Both run the same converted model again. If such a run decides the verdict, its samples become the run's own.
+"""
+
+from __future__ import annotations
+
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+
+from parity.core import config, records, tensors
+from parity.core.errors import Error
+from parity.core.records import Errors, Listing, Report
+from parity.core.wording import show_shape
+from parity.core.workdir import Run
+from parity.steps import baseline, judge
+
+DRAWS = (160, 640)  # With no change of class in 150 samples, the rate is under 2% at 95%.
+MOST_ELEMENTS = 2**25  # in all inputs and outputs of a draw
+MOST_SECONDS = 20  # that the model and the engine may need for it
+SAMPLES_AT_ANOTHER_SIZE = 8
+
+
+def adopt(run: Run, other: Run, report: Report) -> Report:
+    """Makes the other run's samples and outputs this run's, for the page, `make locate` and `make package`."""
+    actual = run.actual
+    shutil.rmtree(actual)
+    other.actual.rename(actual)
+    for folder in run.folder, actual.parent:
+        (folder / "reference").write_text(other.reference.name)
+    return judge.provenance(run).with_outputs(report.outputs)
+
+
+def affordable(run: Run, report: Report) -> int:
+    """How many samples can be drawn. None can if the user chose their number, or gave them all."""
+    learnt, given = records.reference_in(run.reference), records.listing_in(run.reference / "inputs")
+    if run.settings.get("SAMPLES") or learnt.stateful or run.config.stands_in or learnt.real >= given.ordinary:
+        return 0
+    shapes = [tensor.shape for tensor in given.tensors] + [output.shape for output in report.outputs]
+    elements = sum(map(math.prod, shapes))
+    seconds = learnt.seconds / given.samples + (report.latency_ms.median / 1000 if report.latency_ms else 0)
+    return int(min(MOST_ELEMENTS / elements, MOST_SECONDS / seconds))
+
+
+def is_in_doubt(report: Report) -> bool:
+    settled_fail = any(output.verdict == "fail" and not output.in_doubt for output in report.outputs)
+    return any(output.in_doubt for output in report.outputs) and not settled_fail
+
+
+def with_more_samples(run: Run, first: Report) -> Report:
+    from parity.steps import rerun
+
+    report = first
+    for count in (min(draw, affordable(run, first)) for draw in DRAWS):
+        if not is_in_doubt(report) or count < 2 * (report.samples or 0):
+            break
+        try:
+            with rerun.other_run(run, run.given | {"SAMPLES": (str(count), [])}, same_conversion=True) as other:
+                report = adopt(run, other, judge.judge(other))
+        except Error as problem:
+            return report.with_notes(f"more samples would have made the verdict surer, but could not be run: {problem}")
+    if report is first:
+        return first
+    pairs = zip(report.outputs, first.outputs, strict=True)
+    outputs = [replace(output, first_draw=Errors(old.value, old.rms_error)) for output, old in pairs]
+    hashes = {**(report.hashes or {}), "first_draw": (first.hashes or {})["inputs"]}
+    return replace(report, outputs=outputs, hashes=hashes)
+
+
+def open_in_both(run: Run, given: Listing) -> list[list[int]]:
+    """For each input, the axes that the model and the supplied file both leave open."""
+    declared, offered = records.reference_in(run.reference).open_axes, records.conversion_in(run.converted).input_shapes
+    found = []
+    for tensor in given.tensors:
+        fitting = [shape for shape in offered or [] if tensors.fits(shape, tensor.shape)]
+        found.append([axis for axis in declared.get(tensor.name, []) if any(shape[axis] is None for shape in fitting)])
+    return found
+
+
+def doubled(run: Run, given: Listing, axes: list[list[int]]) -> config.Given:
+    """The settings for samples that are twice as long on those axes. They are made by joining this run's own."""
+    folder = run.folder / "doubled"
+    shutil.rmtree(folder, ignore_errors=True)
+    count = min(given.ordinary, SAMPLES_AT_ANOTHER_SIZE)
+    samples = [tensors.load_sample(run.reference / "inputs", at) for at in range(count)]
+    shapes = []
+    for position, grown in enumerate(axes):
+        series = [sample[position] for sample in samples]
+        for axis in grown:
+            series = [np.concatenate(pair, axis) for pair in zip(series, [*series[1:], series[0]], strict=True)]
+        (folder / str(position)).mkdir(parents=True)
+        for at, values in enumerate(series):
+            tensors.save_npy(tensors.sample_file(folder, position, at), values)
+        shapes.append(",".join(map(str, series[0].shape)))
+    return {name: value for name, value in run.given.items() if name != "OUTPUT_SHAPE"} | {
+        "INPUT_DATA": (":".join(f"doubled/{position}" for position in range(len(axes))), [str(run.folder)]),
+        "INPUT_SHAPE": (":".join(shapes), []),
+        "SAMPLES": (str(count), []),
+        "CORNERS": ("0", []),
+    }
+
+
+def at_another_size(run: Run, report: Report) -> Report:
+    given = records.listing_in(run.reference / "inputs")
+    every = open_in_both(run, given)
+    if not (any(every) and report.coverage) or records.reference_in(run.reference).stateful:
+        return report
+    from parity.steps import rerun
+
+    # A model may tie its other sizes together in ways that it does not declare, so the batch alone comes next.
+    batch_only, why = [[axis for axis in axes if axis == 0] for axes in every], None
+    for axes in [every, batch_only] if any(batch_only) and batch_only != every else [every]:
+        try:
+            with rerun.other_run(run, doubled(run, given, axes), same_conversion=True) as other:
+                shapes = {one.name: list(one.shape) for one in records.listing_in(other.reference / "inputs").tensors}
+                if (resized := judge.judge(other)).verdict == "fail":
+                    return failed_at(adopt(run, other, resized), shapes, report)
+        except Error as problem:
+            why = problem
+            continue
+        tried = {
+            name: [*known, shapes[name]] if shapes[name] not in known else known
+            for name, known in report.coverage.shapes.items()
+        }
+        return replace(report, coverage=replace(report.coverage, shapes=tried)).with_outputs(report.outputs)
+    return report.with_notes(f"the converted model leaves a size open, but no other size could be run: {why}")
+
+
+def failed_at(failed: Report, shapes: dict[str, list[int]], first: Report) -> Report:
+    sizes = ", ".join(f"{name} is {show_shape(shape)}" for name, shape in shapes.items())
+    where = f"That is when {sizes}; at the size first tried it matches."
+    outputs = [
+        replace(one, message=f"{one.message} {where}") if one.verdict == "fail" else one for one in failed.outputs
+    ]
+    # The samples were joined from the first run's, and are no more the user's than those were.
+    return replace(failed, coverage=first.coverage).with_outputs(outputs)
+
+
+def settle(run: Run, report: Report) -> Report:
+    if is_in_doubt(report):
+        report = with_more_samples(run, report)
+    if report.verdict == "pass" or (report.verdict == "inconclusive" and report.decisive.corner):
+        report = at_another_size(run, report)
+    return baseline.compare(report, run.config.baseline) if run.config.baseline else report

@@ -1,0 +1,162 @@
+"""Before a small difference fails, asks the model itself whether it is rounding.
+
+A choice may flip where the scores behind it nearly tie. Any other value may be off by as much as the model's own output
+moves when its ops round otherwise. What is excused so is replaced by the reference's value, and the rest judged again.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from parity.compare import masks, pairing, rules
+from parity.core import disk, records, tensors, workdir
+from parity.core.errors import Error
+from parity.core.tensors import Array, Tensor
+from parity.core.workdir import Run
+
+if TYPE_CHECKING:
+    from parity.sources.choices import Choice
+    from parity.sources.graph import Graph
+    from parity.sources.noise import Noisy
+
+MARGIN = 4  # times the largest move that was seen in a few noisy runs
+MOST_SAMPLES = 256  # that are run with noise, for one output
+
+
+@dataclass(frozen=True)
+class Excuse:
+    series: list[Tensor]  # the engine's output, with what is rounding taken out
+    by_ties: bool
+
+
+def ask(
+    run: Run, folder: Path, precision: str, wanted: dict[str, list[int]], actual: dict[str, list[Tensor]]
+) -> dict[str, Excuse]:
+    """`wanted` has the samples to look at for each output. If the model cannot be asked, nothing is excused."""
+    answers = run.folder / "rounding"
+    shutil.rmtree(answers, ignore_errors=True)
+    answers.mkdir()
+    disk.write_json(answers / "wanted.json", wanted)
+    try:
+        run.call("Measuring the model's own rounding", write_excused, folder, precision)
+    except Error:
+        return {}
+    found, by_ties = {}, disk.read_json(answers / "ties.json")
+    for position, (name, series) in enumerate(actual.items()):
+        files = [tensors.sample_file(answers, position, sample) for sample in range(len(series))]
+        if any(file.exists() for file in files):
+            excused = [
+                tensors.open_npy(file) if file.exists() else own for file, own in zip(files, series, strict=True)
+            ]
+            found[name] = Excuse(excused, name in by_ties)
+    return found
+
+
+def spread_of(scores: list[Array], choice: Choice) -> tuple[float, float]:
+    """The largest and the RMS distance of scores from their mean, without any mask among them."""
+    (_, plain), _ = masks.without_masks((scores, scores), rules.FP32.noise)
+    values = [np.nan_to_num(tensors.whole(one).astype(float), posinf=0, neginf=0) for one in plain]
+    if choice.kind == "index":
+        values = [one - one.mean(-1, keepdims=True) for one in values]
+    flat = np.concatenate([one.reshape(-1) for one in values])
+    return float(abs(flat - flat.mean()).max()), float(flat.std())
+
+
+@dataclass(frozen=True)
+class Sides:
+    """One output, in the child."""
+
+    actual: list[Tensor]
+    expected: list[Tensor]
+
+    def arrays(self, sample: int) -> tuple[Array, Array]:
+        return tensors.whole(self.actual[sample]), tensors.whole(self.expected[sample])
+
+
+class Witness:
+    """The model, as it answers for its own rounding."""
+
+    def __init__(self, frozen: Graph, reference: Path, precision: str) -> None:
+        from parity.sources import choices, simplify
+
+        self.frozen, self.inputs, self.precision = frozen, reference / "inputs", rules.precision_named(precision)
+        self.ordinary = records.listing_in(self.inputs).ordinary
+        loaded, self.choices = choices.of_outputs(frozen)
+        self.session = simplify.unoptimised_session(loaded)
+
+    @cached_property
+    def noisy(self) -> Noisy:
+        from parity.sources import noise
+
+        return noise.Noisy(self.frozen, halved=self.precision.limit > rules.FP32.limit)
+
+    def scores(self, choice: Choice, sample: int) -> Array:
+        feeds = [f"{feed}:0" for feed in self.frozen.feeds]
+        given = dict(zip(feeds, tensors.load_sample(self.inputs, sample), strict=True))
+        return np.asarray(self.session.run(choice.scores, given))
+
+    def near_ties(self, choice: Choice, sides: Sides, wanted: list[int]) -> Iterator[tuple[int, Array]]:
+        """Flips are held to the limits of a float output: each to that of the largest error, and all to the RMS's."""
+        from parity.sources import noise
+
+        if self.precision is rules.FP32 and noise.is_exact(self.frozen, [choice.scores]):
+            return  # The engine has the very same scores.
+        usual = spread_of([self.scores(choice, sample) for sample in range(min(self.ordinary, 8))], choice)
+        for sample in wanted:
+            got, right = sides.arrays(sample)
+            if got.shape != right.shape:
+                continue
+            scores = self.scores(choice, sample)
+            peak, rms = np.maximum(usual, spread_of([scores], choice)) * self.precision.limit
+            margins = choice.margins(scores.astype(float), got, right).reshape(right.shape)
+            near = (got != right) & (margins <= peak)
+            if np.square(np.maximum(margins[near], 0)).sum() <= (near.sum() + 4) * rms**2:  # A few may be unlucky.
+                yield sample, np.where(near, right, got)
+
+    @np.errstate(all="ignore")
+    def within_noise(self, position: int, sides: Sides, wanted: list[int]) -> Iterator[tuple[int, Array]]:
+        for sample in wanted:
+            got, right = sides.arrays(sample)
+            runs = [results[position] for results in self.noisy.runs(tensors.load_sample(self.inputs, sample))]
+            is_corner = sample >= self.ordinary
+            if any(result.shape != right.shape for result in runs):
+                if is_corner:
+                    yield sample, right
+            elif got.shape == right.shape:
+                moves = np.max([np.where(result == right, 0, abs(result + 0.0 - right)) for result in runs], 0)
+                allowed = MARGIN * np.where(np.isnan(moves), np.inf, moves)
+                if is_corner:  # It may be full of ties, of which a few runs flip only some.
+                    allowed = allowed.max(initial=0)
+                excused = (abs(got + 0.0 - right) <= allowed) | (is_corner & np.isinf(allowed))
+                yield sample, np.where(excused, right, got)
+
+
+def write_excused(run_folder: str, folder: str, precision: str) -> None:
+    from parity.sources import loader
+
+    run = workdir.load(run_folder)
+    answers, expected = run.folder / "rounding", tensors.open_folder(run.reference / "expected")
+    actual = pairing.in_order(tensors.open_folder(Path(folder)), expected, run.config.any_order or [])
+    witness = Witness(loader.load_as_run(run.config, run.reference).frozen(), run.reference, precision)
+    by_ties = []
+    for name, wanted in disk.read_json(answers / "wanted.json").items():
+        position, sides = list(expected).index(name), Sides(actual[name], expected[name])
+        if choice := witness.choices[position]:
+            by_ties.append(name)
+            excused = witness.near_ties(choice, sides, wanted)
+        elif witness.precision.limit < rules.INT8.limit:
+            excused = witness.within_noise(position, sides, wanted[:MOST_SAMPLES])
+        else:  # Noise of int8's size would excuse real faults.
+            continue
+        for sample, values in excused:
+            if not np.array_equal(values, sides.arrays(sample)[0]):
+                tensors.sample_file(answers, position, sample).parent.mkdir(exist_ok=True)
+                tensors.save_npy(tensors.sample_file(answers, position, sample), values)
+    disk.write_json(answers / "ties.json", by_ties)
