@@ -34,7 +34,7 @@ parity := exec $(first_python) $(package)
 # Opens a run folder, PARITY_RUN, and makes a target of the chain in it, two steps at a time.
 chain := $(parity) with-run $(config) -- $(MAKE) -s -j2 -f $(home)/Makefile
 
-.PHONY: help validate locate matrix reference convert run package init vendor setup test bench clean
+.PHONY: help validate locate repair matrix reference convert run package runner init vendor setup test bench clean
 .PHONY: step-reference step-convert step-run step-judge step-locate has-python test-packages
 
 help: has-python # List the targets and the config's keys.
@@ -66,6 +66,9 @@ matrix: has-python # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in
 cell-%: # One cell of the matrix that is planned in PARITY_MATRIX.
 	exec $(python) $(package) matrix-cell "$$PARITY_MATRIX" $*
 
+repair: setup # From a conversion that fails, search for the cheapest one that passes.
+	@exec $(python) $(package) repair $(config)
+
 reference: setup # Only make the inputs and TensorFlow's outputs, and print their folder.
 	@exec $(python) $(home)/validate.py reference $(config)
 
@@ -77,6 +80,10 @@ run: setup # Run the engine without judging, and print the folder of its outputs
 
 package: setup # Bundle a model that passed, with these settings, as files and as a static library.
 	@exec $(python) $(package) package $(config)
+
+runner: has-python # Build Parity's runner for ANDROID_ABI, with no device, and print its path.
+	@$(parity) setup /dev/null
+	@exec $(python) $(package) runner $(config)
 
 init: has-python # Write a commented CONFIG from what MODEL=path declares.
 	@$(parity) setup /dev/null

@@ -21,6 +21,8 @@ COMMANDS = {
     "matrix": ("commands.matrix", "matrix"),
     "matrix-cell": ("commands.matrix", "run_cell"),
     "package": ("commands.package", "package"),
+    "repair": ("commands.repair", "repair"),
+    "runner": ("commands.runner", "runner"),
     "init": ("commands.init", "init"),
     "vendor": ("commands.vendor", "vendor"),
     "setup": ("commands.setup", "for_config"),

@@ -11,7 +11,8 @@ import numpy as np
 
 from parity.compare import patterns, verdict
 from parity.compare.rules import Criterion
-from parity.core.records import Cause, Output
+from parity.core.findings import Cause
+from parity.core.records import Output
 from parity.core.tensors import Array, Tensor, whole
 
 SAMPLES = 8

@@ -10,7 +10,8 @@ import numpy as np
 from parity.compare import masks, rules, verdict
 from parity.compare.measure import CHUNK, measure
 from parity.compare.rules import Criterion, Rule
-from parity.core.records import ABSENT, Corner, Listing, Output
+from parity.core.fields import ABSENT
+from parity.core.records import Corner, Listing, Output
 from parity.core.tensors import Tensor, part
 from parity.core.wording import count_of, number
 

@@ -13,7 +13,8 @@ from parity.compare.checks import Finding, decide
 from parity.compare.comparison import Comparison
 from parity.compare.measure import pooled
 from parity.compare.rules import Criterion
-from parity.core.records import ABSENT, Agreement, Element, Output
+from parity.core.fields import ABSENT
+from parity.core.records import Agreement, Element, Output
 from parity.core.tensors import Tensor, part
 from parity.core.wording import count_of
 

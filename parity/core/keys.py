@@ -17,7 +17,8 @@ from parity.core.paths import PACKAGE
 from parity.core.values import Source
 
 MAX_SAMPLES = 100_000
-PRECISIONS = ("fp32", "fp16", "int8")
+PRECISIONS = ("fp32", "fp16", "int8", "dynamic", "int16")
+QUANTISED = ("int8", "dynamic", "int16")
 ABIS = ("arm64-v8a", "armeabi-v7a", "x86_64", "x86")
 RULES = ("auto", "abs", "max", "cosine")
 ENGINES = sorted(file.stem for file in (PACKAGE / "engines").glob("[a-z]*.py"))
@@ -74,6 +75,9 @@ class Config:
     tf_model_file_path: Path | None = key(
         values.path, GRAPH, "Frozen GraphDef, SavedModel folder, .keras, .h5 or .hdf5"
     )
+    reference_model: Path | None = key(values.path, GRAPH, "A .tflite or .onnx file, in place of TF_MODEL_FILE_PATH")
+    custom_objects: Path | None = key(values.path, GRAPH, "A Python file that defines your own Keras layers")
+    trust_model: int = key(values.whole(0, 1), GRAPH, "1 lets a Keras file run the code stored in it", default="0")
     tf_input_node: list[str] | None = key(values.names, GRAPH, "Inputs, when the model leaves doubt or to cut it")
     tf_output_node: list[str] | None = key(values.names, GRAPH, "Outputs, when the model leaves doubt or to cut it")
     signature: str | None = key(values.text, GRAPH, "Which signature of a SavedModel")
@@ -95,8 +99,22 @@ class Config:
     precision: str | None = key(
         values.choice(*PRECISIONS),
         Affects.CONVERSION,
-        "fp32, fp16 or int8; fp16 on gpu, int8 on dsp, else fp32",
+        "fp32, fp16, int8, dynamic or int16; fp16 on gpu, int8 on dsp, else fp32",
         sets_precision=True,
+    )
+    integer_io: int = key(
+        values.whole(0, 1),
+        Affects.CONVERSION,
+        "1 asks for integer inputs and outputs, and no float op",
+        default="0",
+        sets_precision=True,
+    )
+    keep_float: list[str] | None = key(
+        values.names,
+        Affects.CONVERSION,
+        "Layers or nodes, by name or pattern, that quantisation leaves alone",
+        sets_precision=True,
+        of_model=True,
     )
     converted_model: Path | None = key(
         values.path, Affects.CONVERSION | Affects.STAND_IN, "Judge this file instead of converting", of_model=True
@@ -111,11 +129,14 @@ class Config:
         values.program, Affects.CONVERSION, "The interpreter that runs the engine", of_machine=True
     )
     backend: str | None = key(
-        values.choice("cpu", "opencl", "vulkan", "metal"),
+        values.choice("cpu", "gpu", "opencl", "vulkan", "metal"),
         Affects.RUN,
-        "MNN's back end; opencl on gpu, else cpu",
-        engines=("mnn",),
+        "LiteRT: gpu runs on this machine's GPU. MNN: cpu, opencl, vulkan or metal",
+        engines=("litert", "mnn"),
         refused_elsewhere=True,
+    )
+    allow_fallback: int = key(
+        values.whole(0, 1), Affects.RUN, "1 judges an accelerator's run that was partly on the CPU", default="0"
     )
     precision_mode: str | None = key(
         values.choice("normal", "high", "low", "bf16"),
@@ -190,12 +211,25 @@ class Config:
     any_order: list[str] | None = key(
         values.names, Affects.VERDICT, "Outputs whose rows (detections) may come in any order"
     )
+    labels: Path | str | None = key(
+        values.labels, Affects.VERDICT, "A .npy or text file with the class of each real sample, or `folders`"
+    )
+    max_drop: float | None = key(
+        values.percentage_points, Affects.VERDICT, "Points of accuracy that may be lost; it then decides that output"
+    )
+    detections: list[str] | None = key(
+        values.names, Affects.VERDICT, "The outputs boxes,scores,classes[,count], or the one that holds such rows"
+    )
     out_values: str | None = key(values.text, Affects.REFERENCE, "Expected values that stand in for TensorFlow")
     expected_data: Path | None = key(values.path, Affects.REFERENCE, "MNN's output.mnn, to stand in for TensorFlow")
 
     android_serial: str | None = key(
         values.text, Affects.RUN, "Which device; adb's own variable is honoured too", of_machine=True
     )
+    ssh_host: str | None = key(
+        values.ssh_host, Affects.RUN, "A Linux board to reach with ssh, in place of adb", of_machine=True
+    )
+    ssh_options: list[str] | None = key(values.words, Affects.TOOLS, "Words to put on ssh's command line")
     android_abi: str | None = key(values.choice(*ABIS), Affects.RUN, "The runner's ABI; else the device's first")
     device_dir: str = key(
         values.device_path, Affects.TOOLS, "Parity's folder on the device", default="/data/local/tmp/parity"
@@ -223,6 +257,9 @@ class Config:
     )
     library_version: str | None = key(values.text, Affects.RUN, "The library archive's version")
     library_sha256: str | None = key(values.digest, Affects.RUN, "The library archive's SHA-256")
+    litert_binaries_url: str | None = key(
+        values.text, Affects.RUN, "Where LiteRT's libraries for Android come from", of_machine=True
+    )
     android_ndk_home: Path | None = key(
         values.path, Affects.TOOLS, "The NDK; the variable of this name is honoured too"
     )
@@ -246,7 +283,16 @@ class Config:
 
     @property
     def wanted_precision(self) -> str:
-        return self.precision or {"gpu": "fp16", "dsp": "int8"}.get(self.runtime, "fp32")
+        if self.precision:
+            return self.precision
+        if self.runtime == "dsp" or self.integer_io:
+            return "int8"
+        return "fp16" if "gpu" in (self.runtime, self.backend) else "fp32"
+
+    @property
+    def device_name(self) -> str | None:
+        """Which device was asked for, if one was."""
+        return self.ssh_host or self.android_serial
 
     @property
     def stands_in(self) -> bool:
@@ -254,8 +300,13 @@ class Config:
         return bool(self.out_values or self.expected_data)
 
     @property
+    def has_graph(self) -> bool:
+        """Whether the reference is a TensorFlow model, whose graph can be read, cut and run with noise."""
+        return bool(self.tf_model_file_path) and not self.stands_in
+
+    @property
     def calibrates(self) -> bool:
-        return self.wanted_precision == "int8" and not self.converted_model
+        return self.wanted_precision in ("int8", "int16") and not self.converted_model
 
     @property
     def splits_samples(self) -> bool:

@@ -3,37 +3,22 @@
 The field names are those in the JSON files, which users keep: add fields, and never rename or remove one.
 """
 
-import enum
 import math
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from parity.core import disk
+from parity.core.fields import ABSENT, Absent, optional
+from parity.core.findings import Layer, Repaired
+from parity.core.scores import Accuracy, Detections
 from parity.core.wording import count_of, show_shape
 
 Record = TypeVar("Record")
 WORST_FIRST = ("fail", "error", "inconclusive", "pass")
 NOTE_BREAK = ". Also, "
 EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
-
-
-class Absent(enum.Enum):
-    """For a field in which null is an answer: ABSENT leaves it out of the JSON, and None writes null."""
-
-    ABSENT = enum.auto()
-
-    def __bool__(self) -> Literal[False]:
-        return False
-
-
-ABSENT = Absent.ABSENT
-
-
-def optional() -> Any:
-    """A field that is left out of the JSON while it is None."""
-    return field(default=None, metadata={"optional": True})
 
 
 @dataclass(frozen=True)
@@ -86,6 +71,7 @@ class Reference:
     fixed: list[str] = field(default_factory=list)  # outputs that no varying input leads to
     choices: list[str] = field(default_factory=list)  # outputs that are an index or a flag, whatever their dtype
     real: int = 0  # how many of the samples are the user's
+    given: int = 0  # how many the user gave; more than `real` if every other one calibrates, and is not judged
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of each input's ordinary samples
     open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each input, as the model declares it
     notes: list[str] = field(default_factory=list)
@@ -192,43 +178,6 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Layer:
-    """One op of the engine, by the reference's nodes that it stands for."""
-
-    name: str
-    nodes: list[str]
-    own: float | None = None
-    cumulative: float | None = None
-    verdict: str | None = None  # of the model cut after it, if bisection tried that
-    inputs: list[str] | None = optional()  # the layers or model inputs that it reads
-    feeds: list[str] | None = optional()  # the model inputs that lead to it
-
-
-@dataclass(frozen=True)
-class Structure:
-    """A frozen graph as layers, for cutting it."""
-
-    layers: list[Layer]
-    feeds: list[str]
-    fetches: list[str]
-
-
-@dataclass(frozen=True)
-class Location:
-    """Where an engine parts from the reference."""
-
-    layers: list[Layer] = field(default_factory=list)
-    blamed: list[Layer] = field(default_factory=list)  # the worst first
-    finding: str | None = None
-
-
-@dataclass(frozen=True)
-class Cause:
-    kind: str  # as docs/locating.md lists them
-    advice: str
-
-
-@dataclass(frozen=True)
 class Latency:
     median: float
     min: float
@@ -288,6 +237,9 @@ class Report:
     culprits: list[Layer] | None = optional()
     finding: str | Absent | None = ABSENT
     reproducer: str | None = optional()
+    accuracy: Accuracy | None = optional()
+    detections: Detections | None = optional()
+    repaired: Repaired | None = optional()
 
     @property
     def decisive(self) -> Output:

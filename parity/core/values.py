@@ -77,6 +77,23 @@ def amount(value: str, bases: list[str]) -> float:
     return numbers(value, bases)[0]
 
 
+def percentage_points(value: str, _: list[str]) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%?", value)
+    if not (found and 0 < float(found[1]) < 100):
+        raise ValueError("percentage points above 0 and below 100, such as 1 or 0.5")
+    return float(found[1])
+
+
+def labels(value: str, bases: list[str]) -> Path | str:
+    return "folders" if value == "folders" else path(value, bases)
+
+
+def ssh_host(value: str, _: list[str]) -> str:
+    if value.startswith("-") or re.search(r"\s", value):
+        raise ValueError("a host as ssh takes it, such as pi@raspberrypi.local; options go in SSH_OPTIONS")
+    return value
+
+
 def interval(value: str, bases: list[str]) -> tuple[float, float]:
     found = numbers(value, bases)
     if len(found) != 2 or found[0] > found[1]:

@@ -90,6 +90,12 @@ def hook(name: str, config: Config) -> Any:
     return getattr(load(config.engine), name)(config) if name in top_level(config.engine) else None
 
 
+def shows(config: Config) -> str | None:
+    """How the engine shows its layers. `shows(config)` in its file says so where that depends on the settings."""
+    way: str | None = hook("shows", config) if "shows" in top_level(config.engine) else declared(config.engine, "SHOWS")
+    return way
+
+
 def supports(engine: str, runtime: str, precision: str) -> bool:
     return precision in declared(engine, "SUPPORTS").get(runtime, ())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,27 @@ from typing import Any
 import numpy as np
 
 from parity.core import records, tensors
-from parity.core.errors import Error
+from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.tensors import Array
 from parity.core.wording import show_shape
 from parity.device.runner_commands import Slot
 from parity.engines import _binding
+
+
+def interpreter(file: Path, threads: int = 1, **options: Any) -> Any:
+    if importlib.util.find_spec("ai_edge_litert"):
+        from ai_edge_litert.interpreter import Interpreter
+    else:
+        import tensorflow as tf
+
+        Interpreter = tf.lite.Interpreter
+    try:
+        return Interpreter(model_content=file.read_bytes(), num_threads=threads, **options)
+    except (ValueError, RuntimeError) as problem:
+        raise Error(
+            f"The converted model is not a whole .tflite that LiteRT loads ({gist(problem)}); convert it again."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -86,6 +102,20 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
         if None in port.shape:
             loaded.resize_tensor_input(port.index, tensor.shape)
     return ins, outs
+
+
+def feed(loaded: Any, ins: list[Port], values: list[Array]) -> None:
+    """Sets one sample's inputs. Open sizes follow the sample's."""
+    if any(None in port.shape for port in ins):
+        now = {detail["index"]: tuple(detail["shape"]) for detail in loaded.get_input_details()}
+        if changed := [
+            (port, value) for port, value in zip(ins, values, strict=True) if now[port.index] != value.shape
+        ]:
+            for port, value in changed:
+                loaded.resize_tensor_input(port.index, value.shape)
+            loaded.allocate_tensors()
+    for port, value in zip(ins, values, strict=True):
+        loaded.set_tensor(port.index, port.encode(value))
 
 
 def clipping_notes(ins: list[Port], reference: Path) -> list[str]:

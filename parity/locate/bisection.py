@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from parity.core import config, records, tensors
+from parity.core.findings import Layer, Location, Structure
 from parity.core.keys import KEYS
-from parity.core.records import Layer, Location, Structure
 from parity.core.wording import printable
 from parity.core.workdir import Run
 from parity.locate import inspection

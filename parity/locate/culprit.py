@@ -10,7 +10,8 @@ from dataclasses import replace
 from parity import engines
 from parity.core import records
 from parity.core.errors import Error
-from parity.core.records import Layer, Location, Report, Structure
+from parity.core.findings import Layer, Location, Structure
+from parity.core.records import Report
 from parity.core.workdir import Run
 from parity.locate import bisection, inspection
 from parity.report import files
@@ -27,7 +28,7 @@ def way_to_see(run: Run, report: Report) -> str | None:
         not differs(report) or report.host_verdict != report.verdict
     ):  # The host would show nothing of what the device did.
         return None
-    shows: str | None = engines.declared(run.config.engine, "SHOWS")
+    shows = engines.shows(run.config)
     if shows == "outputs" and run.config.converted_model:  # That takes a conversion of our own.
         return None
     return shows

@@ -8,7 +8,8 @@ from dataclasses import replace
 from parity.compare import causes
 from parity.core import records
 from parity.core.errors import Error
-from parity.core.records import Cause, Output, Report
+from parity.core.findings import Cause
+from parity.core.records import Output, Report
 from parity.core.workdir import Run
 from parity.locate import culprit, inspection
 from parity.steps import rerun
@@ -25,7 +26,7 @@ def may_be_an_input_fault(run: Run, output: Output) -> bool:
         output.cause
         or output.corner
         or not output.worst
-        or run.config.stands_in
+        or not run.config.has_graph
         or records.reference_in(run.reference).stateful
     ):
         return False

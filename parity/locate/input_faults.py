@@ -11,8 +11,8 @@ import numpy as np
 from parity.compare import causes
 from parity.core import records, tensors
 from parity.core.errors import Error
+from parity.core.findings import Cause
 from parity.core.keys import Config
-from parity.core.records import Cause
 from parity.core.tensors import Array
 from parity.data import generate
 from parity.sources import graph, loader

@@ -13,8 +13,8 @@ import numpy as np
 from parity import engines
 from parity.compare import rules
 from parity.core import records, tensors, workdir
+from parity.core.findings import Layer, Location, Structure
 from parity.core.keys import Config
-from parity.core.records import Layer, Location, Structure
 from parity.core.tensors import Inner
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from parity.core.records import Layer, Structure
+from parity.core.findings import Layer, Structure
 from parity.sources import graph
 from parity.sources.graph import Graph, full, node_of
 

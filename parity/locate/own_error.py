@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from parity.core.records import Layer
+from parity.core.findings import Layer
 from parity.core.tensors import Array, Inner
 from parity.locate.layers import covered, fused_into, live
 from parity.sources import graph, simplify

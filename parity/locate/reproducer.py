@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 from parity.core import tensors
+from parity.core.findings import Layer
 from parity.core.keys import KEYS, Affects
-from parity.core.records import Layer
 from parity.core.tensors import Array, Spec
 from parity.core.workdir import Run
 from parity.report import files

@@ -11,7 +11,8 @@ from html import escape
 import numpy as np
 
 from parity.compare import patterns
-from parity.core.records import Layer, Output, Report
+from parity.core.findings import Layer
+from parity.core.records import Output, Report
 from parity.core.tensors import Array, Tensor, whole
 from parity.report import files, terminal
 

@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from parity.core.records import ABSENT, Layer, Output, Report
+from parity.core.fields import ABSENT
+from parity.core.records import Output, Report
 from parity.core.wording import number, printable
-from parity.report import commands
+from parity.report import commands, findings
 
 
 def title(report: Report) -> str:
@@ -52,36 +53,6 @@ def details(outputs: list[Output]) -> Iterator[str]:
             yield f"tolerance that would have passed {output.name}: {output.passing_tolerance}"
 
 
-def culprit_line(layer: Layer) -> str:
-    nodes = layer.nodes if len(layer.nodes) <= 6 else [*layer.nodes[:3], "...", *layer.nodes[-2:]]
-    own = "" if layer.own is None else f", own error {layer.own:.3g}"
-    return f"culprit: {', '.join(nodes)}{own}"
-
-
-def reproducer_command(report: Report) -> str:
-    folder = Path(commands.nearby(str(report.reproducer)))
-    if "CONVERTED_MODEL" in (report.settings or {}) and (folder / "actual.npy").exists():
-        # The fault may lie in the user's own file, and a new conversion of the layer would then be sound.
-        return commands.validate_py("--expected", f"{folder}/expected.npy", "--actual", f"{folder}/actual.npy")
-    return commands.make("validate", CONFIG=folder / "model.config")
-
-
-def location(report: Report) -> Iterator[str]:
-    """What `make locate` found."""
-    if report.layers is None:
-        return
-    yield from map(culprit_line, (report.culprits or [])[:3])
-    if not report.culprits:
-        yield f"culprit: none among {len(report.layers)} layers"
-    if report.finding:
-        yield f"finding: {report.finding}"
-    losses = sorted(((layer.name, layer.own) for layer in report.layers if layer.own), key=lambda loss: -loss[1])
-    if losses and report.precision != "fp32":
-        yield "layers that lose most: " + ", ".join(f"{name} {own:.2g}" for name, own in losses[:5])
-    if report.reproducer:
-        yield f"reproducer: {reproducer_command(report)}"
-
-
 def lines(report: Report, file: Path | None) -> Iterator[str]:
     if heading := title(report):
         yield heading
@@ -92,7 +63,7 @@ def lines(report: Report, file: Path | None) -> Iterator[str]:
         yield f"worst input: {shlex.quote('INPUT_DATA=' + ':'.join(inputs))}"
     if times := report.latency_ms:
         yield f"latency: {times.median:.3g} ms median, {times.min:.3g} to {times.max:.3g} over {times.runs} runs"
-    yield from location(report)
+    yield from findings.location(report)
     for note in report.notes or []:
         yield f"note: {note}"
     if file:

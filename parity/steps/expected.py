@@ -186,6 +186,7 @@ def write_computed(config: Config, folder: Path) -> Reference:
         fixed=fixed_outputs(model, plan, folder),
         choices=choice_outputs(model, again),
         real=len(plan.real),
+        given=samples.real_count(plan.feeds),
         ranges=ranges,
         open_axes={spec.name: open_axes(spec) for spec in model.inputs if open_axes(spec)},
         notes=notes,

@@ -17,6 +17,7 @@ from parity.core.records import Errors, Listing, Report
 from parity.core.wording import show_shape
 from parity.core.workdir import Run
 from parity.steps import baseline, judge
+from parity.steps.provenance import provenance
 
 DRAWS = (160, 640)  # With no change of class in 150 samples, the rate is under 2% at 95%.
 MOST_ELEMENTS = 2**25  # in all inputs and outputs of a draw
@@ -31,7 +32,7 @@ def adopt(run: Run, other: Run, report: Report) -> Report:
     other.actual.rename(actual)
     for folder in run.folder, actual.parent:
         (folder / "reference").write_text(other.reference.name)
-    return judge.provenance(run).with_outputs(report.outputs)
+    return provenance(run).with_outputs(report.outputs)
 
 
 def affordable(run: Run, report: Report) -> int:

@@ -133,7 +133,7 @@ def judge_outputs(
         cases.append(Case(name, actual[name], expected[name], criterion, listing, learnt, range_is_known))
     first = {case.name: case.on_samples(case.actual, checks_repeat=True) for case in cases}
     excuses = {}
-    if excuser and not config.stands_in:
+    if excuser and config.has_graph:
         wanted = {case.name: samples for case in cases if (samples := case.may_be_rounding(first[case.name]))}
         excuses = excuser(wanted, actual) if wanted else {}
     outputs, count = [], listing.ordinary

@@ -38,9 +38,9 @@ def make_both_sides(run: Run) -> None:
 
 def device_turn(settings: Config) -> AbstractContextManager[None]:
     """A device gets one run at a time, whichever matrix that belongs to."""
-    if settings.runtime == "local" or not settings.android_serial:
+    if settings.runtime == "local" or not settings.device_name:
         return contextlib.nullcontext()
-    return disk.locked(Path(tempfile.gettempdir(), f"parity-{cache.digest(os.getuid(), settings.android_serial)}.lock"))
+    return disk.locked(Path(tempfile.gettempdir(), f"parity-{cache.digest(os.getuid(), settings.device_name)}.lock"))
 
 
 def run_engine(run: Run) -> None:

@@ -15,7 +15,7 @@ from parity.core.keys import KEYS, Config
 from parity.core.values import Source
 from parity.core.workdir import Run
 from parity.report import files
-from parity.steps import baseline
+from parity.steps import baseline, device_check
 
 
 def check_engine(settings: Config) -> None:
@@ -47,27 +47,6 @@ def check_files(settings: Config) -> None:
         raise Error(f"EXPECTED_DATA needs a file at {settings.expected_data}, and the INPUT_DATA that it belongs to.")
 
 
-def check_runner(settings: Config) -> None:
-    for file in filter(None, [settings.runner, *(settings.runner_files or [])]):
-        if not file.is_file():
-            raise Error(f"There is no file at {file}; correct RUNNER or RUNNER_FILES.")
-    if settings.runner and settings.bazel_target:
-        raise Error("RUNNER and BAZEL_TARGET both name a runner; set one of them.")
-    workspace, target = settings.bazel_workspace, settings.bazel_target
-    if (workspace or target) and not (workspace and target and workspace.is_dir()):
-        raise Error("To build with bazel, set BAZEL_WORKSPACE to its folder and BAZEL_TARGET to the runner.")
-    if settings.library_url and not settings.library_sha256:
-        raise Error("LIBRARY_URL is fetched only if it can be checked; set LIBRARY_SHA256.")
-    own = engines.declared(settings.engine, "OWN_RUNNER")
-    has_own = own and settings.runtime in own["libraries"]
-    if not (has_own or settings.runner or settings.bazel_target or settings.runner_command):
-        lack = f"Parity has no runner of its own for {settings.engine} on a {settings.runtime}"
-        raise Error(f"{lack}; set RUNNER to {engines.declared(settings.engine, 'STOCK_RUNNER')}.")
-    if settings.runner_command and settings.runtime != "cpu" and not settings.runner_proof:
-        risk = f"RUNNER_COMMAND could fall back from the {settings.runtime} to the CPU unnoticed"
-        raise Error(f"{risk}; set RUNNER_PROOF to text that it prints only when it did not.")
-
-
 def check_python() -> None:
     """The Makefile starts Parity on another interpreter if this one does not run, so that the report hears of it."""
     if broken := os.environ.get("PARITY_BROKEN_PYTHON"):
@@ -79,8 +58,7 @@ def check(settings: Config) -> None:
     check_python()
     check_files(settings)
     check_engine(settings)
-    if settings.runtime != "local":
-        check_runner(settings)
+    device_check.check(settings)
 
 
 def report_file(given: config.Given) -> Path:

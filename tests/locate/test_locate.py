@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from parity import engines
 from parity.core import records
-from parity.core.records import Cause
+from parity.core.findings import Cause
 from parity.locate import input_faults, inspection
 from parity.sources import loader
 from tests.support.graphs import network, uneven

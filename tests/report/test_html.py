@@ -4,7 +4,8 @@ from html.parser import HTMLParser
 
 from parity.compare import verdict
 from parity.compare.rules import Criterion
-from parity.core.records import Layer, Report
+from parity.core.findings import Layer
+from parity.core.records import Report
 from parity.report import html
 from tests.support.arrays import series, with_border
 
