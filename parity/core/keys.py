@@ -107,12 +107,16 @@ class Config:
         Affects.CONVERSION,
         "1 asks for integer inputs and outputs, and no float op",
         default="0",
+        engines=("litert",),
+        refused_elsewhere=True,
         sets_precision=True,
     )
     keep_float: list[str] | None = key(
         values.names,
         Affects.CONVERSION,
         "Layers or nodes, by name or pattern, that quantisation leaves alone",
+        engines=("litert", "onnx"),
+        refused_elsewhere=True,
         sets_precision=True,
         of_model=True,
     )
@@ -285,9 +289,19 @@ class Config:
     def wanted_precision(self) -> str:
         if self.precision:
             return self.precision
-        if self.runtime == "dsp" or self.integer_io:
+        if self.runtime == "dsp" or self.integer_io or self.keep_float:
             return "int8"
         return "fp16" if "gpu" in (self.runtime, self.backend) else "fp32"
+
+    @property
+    def integer_only(self) -> bool:
+        """A stock runner hands a DSP the whole model or proves nothing, and a DSP takes no float op."""
+        has_own_runner = self.runner_command or self.bazel_target
+        return bool(self.integer_io or (self.runtime == "dsp" and not has_own_runner and not self.keep_float))
+
+    @property
+    def quantises(self) -> bool:
+        return self.wanted_precision in QUANTISED and not self.converted_model
 
     @property
     def device_name(self) -> str | None:

@@ -74,6 +74,9 @@ class Reference:
     given: int = 0  # how many the user gave; more than `real` if every other one calibrates, and is not judged
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of each input's ordinary samples
     open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each input, as the model declares it
+    shapes: dict[str, list[list[int]]] = field(default_factory=dict)  # of each input whose samples differ in size
+    signature: str | None = optional()  # the one that was run
+    signatures: list[str] = field(default_factory=list)  # all that the model has
     notes: list[str] = field(default_factory=list)
 
 
@@ -86,12 +89,22 @@ class Conversion:
     inputs: list[str] | None = optional()  # the engine's names for the reference's inputs, in their order
     outputs: list[str] | None = optional()
     holds: str | None = optional()  # the precision that the file itself shows, where the engine can tell
+    weight_bits: int | None = optional()  # if some weights have fewer than 8
+    kept_float: list[str] | None = optional()  # the ops that KEEP_FLOAT meant, by the converter's names
+    signatures: list[str] = field(default_factory=list)  # of a supplied file
     input_shapes: list[list[int | None]] | None = optional()  # of a supplied file; None is an open size
     in_order: bool = False  # the file keeps the order of the reference's tensors, whatever their names
     file: str = ""
     files: list[str] = field(default_factory=list)  # that file, and any that hold its weights
     sha256: str = ""
     bytes: int = 0
+
+    def signature_for(self, asked: str | None, reference: Reference) -> str | None:
+        """Which of the file's signatures is judged. None if it has several, and nothing says which."""
+        if len(self.signatures) == 1:
+            return self.signatures[0]
+        known = [name for name in (reference.signature, "serving_default") if name in self.signatures]
+        return asked or next(iter(known), None)
 
 
 @dataclass(frozen=True)
@@ -209,7 +222,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Report:
-    """docs/verdicts.md describes each field."""
+    """docs/report.md describes each field."""
 
     format: int = 1
     verdict: str = "error"

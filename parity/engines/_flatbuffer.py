@@ -15,6 +15,9 @@ class FlatBuffer:
     def number(self, kind: str, at: int) -> int:
         return int(struct.unpack_from("<" + kind, self.data, at)[0])
 
+    def real(self, at: int) -> float:
+        return float(struct.unpack_from("<f", self.data, at)[0])
+
     def field(self, table: int, index: int) -> int:
         if not table:
             return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,26 +16,34 @@ from parity.core.keys import Config
 from parity.core.records import Conversion
 from parity.core.tensors import Spec
 from parity.data import samples
+from parity.engines import _litert_quantise
+from parity.engines._litert_file import File
 from parity.engines._litert_ports import interpreter, ports
 
 if TYPE_CHECKING:
     from parity.sources.model import Model
 
 FILE = "model.tflite"
+WIDE_ACTIVATIONS = "EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8"
 
 
 @dataclass(frozen=True)
 class Recipe:
     """What TensorFlow's converter is asked for."""
 
-    optimises: bool
+    optimises: bool = True
     weight_types: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ("TFLITE_BUILTINS",)  # With these among them, an op may stay float.
+    integer_ops: str | None = None  # the set of ops for INTEGER_IO
+    integer_type: str | None = None  # of the inputs and outputs then
 
 
 RECIPES = {
     "fp32": Recipe(optimises=False),
-    "fp16": Recipe(optimises=True, weight_types=("float16",)),
-    "int8": Recipe(optimises=True),
+    "fp16": Recipe(weight_types=("float16",)),
+    "dynamic": Recipe(),
+    "int8": Recipe(integer_ops="TFLITE_BUILTINS", integer_type="int8"),
+    "int16": Recipe(ops=(WIDE_ACTIVATIONS, "TFLITE_BUILTINS"), integer_ops=WIDE_ACTIVATIONS, integer_type="int16"),
 }
 
 
@@ -50,20 +59,22 @@ def fix_loop_batch(definition: Any, batch: int) -> None:
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto([batch, *sizes[1:]], sizes.dtype))
 
 
-def converter_for(source: Model, scratch: Path) -> Any:
+def converter_for(source: Model, scratch: Path) -> tuple[Any, dict[str, str]]:
+    """Gives for each output the node that computes it, too."""
     import tensorflow as tf
 
     from parity.sources import graph
 
     if source.stateful and source.export:  # Freezing would turn the state into constants.
         saved, signature = source.export(scratch)
-        return tf.lite.TFLiteConverter.from_saved_model(str(saved), [signature])
+        return tf.lite.TFLiteConverter.from_saved_model(str(saved), [signature]), {}
     frozen, first_shape = source.frozen(), source.inputs[0].shape
     fix_loop_batch(frozen.definition, first_shape[0] if first_shape else 1)
     loaded = graph.imported(frozen.definition)
     feeds = [loaded.get_tensor_by_name(graph.full(name)) for name in frozen.feeds]
     fetches = [loaded.get_tensor_by_name(graph.full(name)) for name in frozen.fetches]
-    return tf.compat.v1.lite.TFLiteConverter(frozen.definition, feeds, fetches)
+    makers = {graph.short(fetch.name): graph.maker(fetch).name for fetch in fetches}
+    return tf.compat.v1.lite.TFLiteConverter(frozen.definition, feeds, fetches), makers
 
 
 def refusal(problem: Exception, stateful: bool) -> Error:
@@ -75,48 +86,78 @@ def refusal(problem: Exception, stateful: bool) -> Error:
     return Error(f"LiteRT cannot convert this model: {why}; {remedy}.")
 
 
-def convert(config: Config, folder: Path) -> Conversion:
+def apply_recipe(converter: Any, source: Model, config: Config) -> None:
     import tensorflow as tf
 
+    from parity.sources import graph
+
+    recipe = RECIPES[config.wanted_precision]
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if recipe.optimises else []
+    converter.target_spec.supported_types = [tf.as_dtype(name) for name in recipe.weight_types]
+    ops = [recipe.integer_ops] if config.integer_only else recipe.ops
+    converter.target_spec.supported_ops = {tf.lite.OpsSet[name] for name in ops}
+    is_trained_for_int8 = any(op.startswith("FakeQuant") for op in graph.op_types(source.graph))
+    if is_trained_for_int8 and config.wanted_precision == "int8":  # Otherwise the weights are quantised twice.
+        converter.inference_type = tf.int8
+        converter.inference_input_type = converter.inference_output_type = tf.float32
+    if config.integer_only:
+        converter.inference_input_type = converter.inference_output_type = tf.as_dtype(recipe.integer_type)
+    converter._experimental_calibrate_only = bool(config.keep_float) and config.calibrates
+
+
+def calibration_data(source: Model, plan: samples.Plan) -> Iterator[Any]:
+    """A stateful model is converted by its signature, which takes its inputs by name."""
+    names = [spec.name for spec in source.inputs]
+    return (dict(zip(names, values, strict=True)) if source.stateful else values for values in plan)
+
+
+def convert(config: Config, folder: Path) -> Conversion:
     from parity.sources import loader
 
-    source, recipe, notes = loader.load(config), RECIPES[config.wanted_precision], []
+    keeps_float = bool(config.keep_float) and config.quantises
+    if keeps_float and config.wanted_precision != "int8":
+        raise Error("LiteRT's converter keeps layers float at int8 only; leave out KEEP_FLOAT, or set PRECISION=int8.")
+    source, notes, kept = loader.load(config), [], None
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        converter = converter_for(source, Path(scratch))
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if recipe.optimises else []
-        converter.target_spec.supported_types = [tf.as_dtype(name) for name in recipe.weight_types]
+        converter, makers = converter_for(source, Path(scratch))
+        apply_recipe(converter, source, config)
         if config.calibrates:
-            plan, names = samples.calibration(source.inputs, config), [spec.name for spec in source.inputs]
-            notes = plan.notes
-            if source.stateful:  # A signature takes its inputs by name.
-                converter.representative_dataset = lambda: (dict(zip(names, values, strict=True)) for values in plan)
-            else:
-                converter.representative_dataset = lambda: iter(plan)
+            plan = samples.calibration(source.inputs, config)
+            converter.representative_dataset, notes = lambda: calibration_data(source, plan), plan.notes
         try:
             converted = converter.convert()
+            if keeps_float:
+                converted, kept = _litert_quantise.quantised(converted, config, makers)
         except (Error, MemoryError):
             raise
         except Exception as problem:  # The converter raises many kinds, some of them private.
             raise refusal(problem, source.stateful) from problem
     (folder / FILE).write_bytes(converted)
+    if config.integer_only:
+        _litert_quantise.refuse_float_ops(folder / FILE, config)
+    holds = File(converted).precision() if config.quantises else None
     # The frozen route keeps the order of inputs and outputs, though not always their names.
-    holds = held(folder / FILE) if config.calibrates else None
-    return Conversion(config.wanted_precision, notes, holds=holds, in_order=not source.stateful)
+    return Conversion(config.wanted_precision, notes, holds=holds, kept_float=kept, in_order=not source.stateful)
 
 
 def held(file: Path) -> str:
-    details = interpreter(file).get_tensor_details()
-    if any(detail["quantization_parameters"]["scales"].any() for detail in details):
-        return "int8"
-    return "fp16" if any(detail["dtype"] == np.float16 for detail in details) else "fp32"
+    return File(file.read_bytes()).precision()
 
 
 def adopt(config: Config, folder: Path) -> Conversion:
-    ports(interpreter(folder / FILE))  # which refuses several signatures
-    return Conversion(config.wanted_precision, holds=held(folder / FILE))
+    interpreter(folder / FILE)  # which refuses a damaged file
+    file = File((folder / FILE).read_bytes())
+    if flex := file.flex_ops():
+        needs = f"The converted model needs TensorFlow's own kernels (Flex ops) for {', '.join(flex)}"
+        raise Error(f"{needs}, and LiteRT has none; replace those ops, and convert it without SELECT_TF_OPS.")
+    if config.integer_io:
+        _litert_quantise.refuse_float_ops(folder / FILE, config)
+    return Conversion(
+        config.wanted_precision, holds=file.precision(), weight_bits=file.narrow_bits(), signatures=file.signatures()
+    )
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
-    ins, outs = ports(interpreter(Path(str(config.converted_model))))
+    ins, outs = ports(interpreter(Path(str(config.converted_model)), signature=config.signature))
     specs = [Spec(port.names[0], port.shape, np.dtype("float32") if port.scale else port.dtype) for port in ins]
     return specs, [port.names[0] for port in outs]

@@ -16,21 +16,36 @@ from parity.core.tensors import Array
 from parity.core.wording import show_shape
 from parity.device.runner_commands import Slot
 from parity.engines import _binding
+from parity.engines._litert_file import File
 
 
-def interpreter(file: Path, threads: int = 1, **options: Any) -> Any:
+def interpreter(model: Path | bytes, threads: int = 1, signature: str | None = None, **options: Any) -> Any:
+    """Of a file with several signatures it runs this one."""
     if importlib.util.find_spec("ai_edge_litert"):
         from ai_edge_litert.interpreter import Interpreter
     else:
         import tensorflow as tf
 
         Interpreter = tf.lite.Interpreter
+    data = model if isinstance(model, bytes) else model.read_bytes()
     try:
-        return Interpreter(model_content=file.read_bytes(), num_threads=threads, **options)
+        loaded = Interpreter(model_content=data, num_threads=threads, **options)
     except (ValueError, RuntimeError) as problem:
         raise Error(
             f"The converted model is not a whole .tflite that LiteRT loads ({gist(problem)}); convert it again."
         ) from None
+    if len(offered := loaded.get_signature_list()) > 1 and signature:
+        if signature not in offered:
+            raise Error(f"The .tflite has no signature {signature}; set SIGNATURE to one of: {', '.join(offered)}.")
+        return Interpreter(model_content=File(data).with_only(signature), num_threads=threads, **options)
+    return loaded
+
+
+def opened(config: Config, converted: Path, reference: Path, **options: Any) -> Any:
+    """The converted model, with the signature that is being judged."""
+    conversion = records.conversion_in(converted)
+    signature = conversion.signature_for(config.signature, records.reference_in(reference))
+    return interpreter(converted / conversion.file, config.threads, signature, **options)
 
 
 @dataclass(frozen=True)
@@ -69,7 +84,7 @@ def ports(loaded: Any) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs of the main graph."""
     signatures = loaded._get_full_signature_list()
     if len(signatures) > 1:
-        raise Error(f"The converted model has several signatures ({', '.join(signatures)}); convert one alone.")
+        raise Error(f"The .tflite has several signatures; set SIGNATURE to one of: {', '.join(signatures)}.")
 
     def port(side: str, detail: dict[str, Any]) -> Port:
         keys = [key for one in signatures.values() for key, index in one[side].items() if index == detail["index"]]

@@ -23,15 +23,25 @@ from parity.engines import _binding
 from parity.engines._flatbuffer import FlatBuffer
 
 PACKAGES = ["MNN==3.6.1"]
-SUPPORTS = {"local": ("fp32", "fp16", "int8"), "cpu": ("fp32", "fp16", "int8"), "gpu": ("fp32", "fp16", "int8")}
+SUPPORTS = {
+    "local": ("fp32", "fp16", "int8", "dynamic"),
+    "cpu": ("fp32", "fp16", "int8", "dynamic"),
+    "gpu": ("fp32", "fp16", "int8", "dynamic"),
+}
 STOCK_RUNNER = "ModuleBasic.out"
 SHOWS = "tensors"
 FILE = "model.mnn"
-WEIGHTS = {"fp32": [], "fp16": ["--fp16"], "int8": ["--weightQuantBits", "8"]}
+# MNN's converter quantises weights only. Quantising activations takes a separate tool of MNN's.
+RECIPES = {"fp32": [], "fp16": ["--fp16"], "int8": ["--weightQuantBits", "8"], "dynamic": ["--weightQuantBits", "8"]}
 BACKENDS = {"cpu": 0, "metal": 1, "opencl": 3, "vulkan": 7}
 MODES = {"normal": 0, "high": 1, "low": 2, "bf16": 3}
 BLOB, CONVOLUTION, HALF_BLOB, HALF_WEIGHTS = 7, 9, 19, 3  # numbers in MNN's schema
 NO_BACKEND = "Can't Find type="
+
+
+def check(config: Config) -> None:
+    if config.backend and config.backend not in BACKENDS:
+        raise Error(f"MNN has no back end called {config.backend}; set BACKEND to one of: {', '.join(BACKENDS)}.")
 
 
 def companions(config: Config) -> dict[str, Path]:
@@ -43,15 +53,18 @@ def companions(config: Config) -> dict[str, Path]:
 def held(file: Path) -> str:
     """From the ops' parameters, as MNN.fbs, CaffeOp.fbs and Tensor.fbs lay them out."""
     buffer, found = FlatBuffer(file.read_bytes()), set()
-    for op in buffer.children(buffer.number("I", 0), 3):
+    net = buffer.number("I", 0)
+    for op in buffer.children(net, 3):
         kind, parameters = buffer.integer(op, 1, "B"), buffer.child(op, 2)
-        if kind == CONVOLUTION and (weights := buffer.child(parameters, 3)):
-            found.add("fp16" if buffer.integer(weights, 2) == HALF_WEIGHTS else "int8")
-        elif kind == CONVOLUTION and buffer.child(parameters, 4):
+        if kind == CONVOLUTION and buffer.child(parameters, 4):
             found.add("int8")
+        elif kind == CONVOLUTION and (weights := buffer.child(parameters, 3)):
+            found.add("fp16" if buffer.integer(weights, 2) == HALF_WEIGHTS else "dynamic")
         elif kind == BLOB and buffer.integer(parameters, 2) == HALF_BLOB:
             found.add("fp16")
-    return next((precision for precision in ("int8", "fp16") if precision in found), "fp32")
+    if any(buffer.child(tensor, 4) for tensor in buffer.children(net, 1)):  # an activation's scale
+        found.add("int8")
+    return next((precision for precision in ("int8", "dynamic", "fp16") if precision in found), "fp32")
 
 
 def convert(config: Config, folder: Path) -> Conversion:
@@ -63,7 +76,7 @@ def convert(config: Config, folder: Path) -> Conversion:
     (folder / "graph.pb").write_bytes(frozen.definition.SerializeToString())
     words = ["mnnconvert", "-f", "TF", "--modelFile", str(folder / "graph.pb"), "--MNNModel", str(folder / FILE)]
     with process.overheard() as said:
-        _tools.mnnconvert(words + WEIGHTS[config.wanted_precision])
+        _tools.mnnconvert(words + RECIPES[config.wanted_precision])
     (folder / "graph.pb").unlink()
     if "Converted Success" not in said[0] or not (folder / FILE).exists():  # It returns True whatever happened.
         lacking = ", ".join(sorted(set(re.findall(r"(?i)Tensorflow::(\w+)", said[0]))))

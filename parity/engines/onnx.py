@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,9 @@ from parity.core import tensors
 from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
-from parity.core.tensors import Array, Spec
+from parity.core.tensors import Spec
 from parity.data import samples
-from parity.engines import _binding
+from parity.engines import _binding, _onnx_quantise
 
 PACKAGES = [
     "onnxruntime==1.32.0; python_version >= '3.11'",
@@ -26,11 +25,10 @@ PACKAGES = [
     "onnx==1.23.2; python_version < '3.11'",
     "tf2onnx==1.17.0",
 ]
-SUPPORTS = {"local": ("fp32", "fp16", "int8")}
+SUPPORTS = {"local": ("fp32", "fp16", "int8", "dynamic", "int16")}
 SHOWS = "outputs"
 FILE = "model.onnx"
 OPSET = 17
-QUANTISED_OPS = r"(?i:quantize)|^Q[A-Z]|Integer|NBits"
 # How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.
 EXTERNAL_DATA = rb"(?s)\x6a[\x80-\xff]?.\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
@@ -62,33 +60,34 @@ def session(file: Path, threads: int = 1) -> Any:
         raise Error(f"ONNX Runtime cannot load the converted model: {why}; {remedy}.") from None
 
 
-def held(file: Path) -> str | None:
+def held(file: Path) -> tuple[str | None, int | None]:
+    """The precision, and the width of weights that have fewer than 8 bits."""
     if not importlib.util.find_spec("onnx"):  # Running a file takes only ONNX Runtime.
-        return None
+        return None, None
     import onnx
 
     graph = onnx.load_model_from_string(file.read_bytes()).graph
-    if any(re.search(QUANTISED_OPS, node.op_type) for node in graph.node):
-        return "int8"
-    constants = [*graph.initializer, *(one.t for node in graph.node for one in node.attribute)]
-    return "fp16" if any(constant.data_type == onnx.TensorProto.FLOAT16 for constant in constants) else "fp32"
+    return _onnx_quantise.precision_of(graph), _onnx_quantise.narrow_bits(graph)
 
 
-def halve(proto: Any, file: Path) -> None:
+def halve(file: Path) -> None:
+    import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    file.write_bytes(convert_float_to_float16(proto, max_finite_val=65504, keep_io_types=True).SerializeToString())
+    onnx.save(convert_float_to_float16(onnx.load(file), max_finite_val=65504, keep_io_types=True), file)
 
 
-def quantise(file: Path, calibration: Iterator[dict[str, Array]]) -> None:
-    from onnxruntime import quantization
-
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-        def get_next(self) -> dict[str, Array] | None:
-            return next(calibration, None)
-
-    # On x86 without VNNI, products of 8-bit weights are summed in 16 bits and saturate. Weights of 7 bits cannot.
-    quantization.quantize_static(file, file, Reader(), per_channel=True, reduce_range=True)
+def reduce(file: Path, config: Config, specs: list[Spec], feeds: list[str], fetches: list[str]) -> Conversion:
+    """Turns a float file into one of the precision asked for."""
+    notes, kept = [], None
+    if config.wanted_precision == "fp16":
+        halve(file)
+    elif config.quantises:
+        plan = samples.calibration(specs, config) if config.calibrates else None
+        kept = _onnx_quantise.quantise(file, config, (dict(zip(feeds, values, strict=True)) for values in plan or []))
+        notes = plan.notes if plan else []
+    holds = held(file)[0]
+    return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches, holds=holds, kept_float=kept)
 
 
 def convert(config: Config, folder: Path) -> Conversion:
@@ -106,19 +105,13 @@ def convert(config: Config, folder: Path) -> Conversion:
         ) from problem
     (folder / FILE).write_bytes(proto.SerializeToString())
     session(folder / FILE)  # tf2onnx 1.17 passes an op that it does not know without complaint.
-    if config.wanted_precision == "fp16":
-        halve(proto, folder / FILE)
-    notes = []
-    if config.wanted_precision == "int8":
-        plan = samples.calibration(source.inputs, config)
-        quantise(folder / FILE, (dict(zip(feeds, values, strict=True)) for values in plan))
-        notes = plan.notes
-    return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches, holds=held(folder / FILE))
+    return reduce(folder / FILE, config, source.inputs, feeds, fetches)
 
 
 def adopt(config: Config, folder: Path) -> Conversion:
     session(folder / FILE)
-    return Conversion(config.wanted_precision, holds=held(folder / FILE))
+    holds, bits = held(folder / FILE)
+    return Conversion(config.wanted_precision, holds=holds, weight_bits=bits)
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:

@@ -179,3 +179,10 @@ def activations(frozen: Graph, samples: Iterable[list[Array]]) -> Iterator[dict[
         for values in samples:
             results = session.run(every, dict(zip(map(full, frozen.feeds), values, strict=True)))
             yield {name: np.asarray(result) for name, result in results.items()}
+
+
+def maker(tensor: Any) -> Any:
+    """The op that computes a tensor, behind those that only pass it on."""
+    while tensor.op.type in ("Identity", "IdentityN"):
+        tensor = tensor.op.inputs[tensor.value_index]
+    return tensor.op

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,17 @@ from parity.core import disk, records, workdir
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.records import Conversion
+from parity.core.wording import count_of
 from parity.core.workdir import Run
 from parity.steps import names as cache_names
+
+CONTENTS = {
+    "fp32": "fp32 tensors",
+    "fp16": "fp16 tensors",
+    "int8": "int8 tensors",
+    "dynamic": "quantised weights and float activations",
+    "int16": "int16 activations",
+}
 
 
 def ensure(run: Run) -> Path:
@@ -31,16 +41,27 @@ def write_in_child(run_folder: str, folder: str) -> None:
 
 def with_precision(config: Config, conversion: Conversion) -> Conversion:
     """Unless PRECISION is set, a supplied file is judged as what it holds. One that does not fit gets a note."""
-    holds, asked, note = conversion.holds, conversion.precision, None
+    holds, asked = conversion.holds, conversion.precision
     if not holds or holds == asked:
         return conversion
     if config.converted_model and not config.precision:
         if (holds, asked) == ("fp32", "fp16"):  # as a GPU runs a float file
             return conversion
-        asked, note = holds, f"the converted model holds {holds} tensors, so it is judged as {holds}"
-    elif config.converted_model or asked == "int8":
-        note = f"the converted model holds {holds} tensors, but is held to the limits of PRECISION={asked}"
-    return replace(conversion, precision=asked, notes=[*conversion.notes, note] if note else conversion.notes)
+        asked, note = holds, f"the converted model holds {CONTENTS.get(holds, holds)}, so it is judged as {holds}"
+    elif config.converted_model or config.quantises:
+        note = f"the converted model holds {CONTENTS.get(holds, holds)}, but is held to the limits of PRECISION={asked}"
+    else:
+        return conversion
+    return replace(conversion, precision=asked, notes=[*conversion.notes, note])
+
+
+def recipe_notes(config: Config, conversion: Conversion) -> Iterator[str]:
+    if conversion.weight_bits:
+        yield f"some weights are int{conversion.weight_bits}, which loses more than the limits for 8 bits allow for"
+    if conversion.kept_float:
+        yield f"KEEP_FLOAT left {count_of(len(conversion.kept_float), 'op')} float"
+    if config.keep_float and not config.quantises:
+        yield f"KEEP_FLOAT has no effect at {config.wanted_precision}"
 
 
 def input_shapes(engine: engines.Engine, config: Config) -> list[list[int | None]] | None:
@@ -63,8 +84,10 @@ def write(config: Config, folder: Path) -> None:
     size = sum(file.stat().st_size for file in files)
     # A user's engine may return a dict with fields of its own, and read them back from this file.
     returned = records.to_json(conversion)
+    conversion = with_precision(config, records.from_json(Conversion, returned))
     conversion = replace(
-        with_precision(config, records.from_json(Conversion, returned)),
+        conversion,
+        notes=[*conversion.notes, *recipe_notes(config, conversion)],
         input_shapes=input_shapes(engine, config) if supplied else None,
         file=engine.FILE,
         files=names,

@@ -22,6 +22,8 @@ def contents(config: Config, names: list[str]) -> dict[str, Any]:
         values["CONVERTED_MODEL"] = list(engines.supplied_files(config).values())
     if "PRECISION" in values and not config.converted_model:  # A supplied file has a say when the key is not set.
         values["PRECISION"] = config.wanted_precision
+    if "INTEGER_IO" in values and not config.converted_model:
+        values["INTEGER_IO"] = config.integer_only
     return values
 
 
@@ -33,8 +35,8 @@ def reference_name(config: Config) -> str:
 def conversion_keys(config: Config) -> list[str]:
     affects = Affects.CONVERSION | Affects.CALIBRATION if config.calibrates else Affects.CONVERSION
     names = [name for name in keys.affecting(affects) if KEYS[name].serves(config.engine)]
-    if config.converted_model:  # It is taken as it is, whatever it is compared with.
-        names = [name for name in names if not KEYS[name].affects & Affects.REFERENCE]
+    if config.converted_model:  # It is taken as it is, whatever it is compared with. Its shapes are a signature's.
+        names = [name for name in names if not KEYS[name].affects & Affects.REFERENCE] + ["SIGNATURE"]
     return names + list(engines.declared(config.engine, "CONVERSION_KEYS") or [])
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from parity.compare import corners
 from parity.compare.rules import Criterion
 from parity.core import cache, records
-from parity.core.keys import Config
+from parity.core.keys import QUANTISED, Config
 from parity.core.records import Conversion, Coverage, Execution, Latency, Listing, Reference, Report
 from parity.core.wording import show_shape
 from parity.core.workdir import Run
@@ -44,6 +44,13 @@ def limit_notes(run: Run, given: Listing, learnt: Reference, precision: str) -> 
         yield f"the model leaves a size open, and Parity's conversion fixes it: {fixed}; INPUT_SHAPE chooses another"
 
 
+def signature_notes(config: Config, learnt: Reference, conversion: Conversion) -> Iterator[str]:
+    judged = [learnt.signature, conversion.signature_for(config.signature, learnt)]
+    offered = dict.fromkeys(learnt.signatures + conversion.signatures)
+    if others := [name for name in offered if name not in judged]:
+        yield f"only the signature {judged[0] or judged[1]} was judged, and not {', '.join(others)}; SIGNATURE chooses"
+
+
 def latency(times: list[float]) -> Latency | None:
     if not times:
         return None
@@ -60,7 +67,7 @@ def provenance(run: Run) -> Report:
     if run.config.converted_model:
         files["supplied"] = run.config.converted_model
     precision = judged_as(run.config, conversion, execution)
-    is_float_file = conversion.precision == "int8" and conversion.holds in ("fp32", "fp16")
+    is_float_file = conversion.precision in QUANTISED and conversion.holds in ("fp32", "fp16")
     return Report(
         engine=run.config.engine,
         runtime=run.config.runtime,
@@ -79,5 +86,6 @@ def provenance(run: Run) -> Report:
         + learnt.notes
         + conversion.notes
         + execution.notes
+        + list(signature_notes(run.config, learnt, conversion))
         + list(limit_notes(run, given, learnt, precision)),
     )

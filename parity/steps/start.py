@@ -34,6 +34,18 @@ def check_engine(settings: Config) -> None:
         engines.hook("check", settings)
 
 
+def check_recipe(settings: Config) -> None:
+    precision = settings.wanted_precision
+    if settings.integer_io and precision not in ("int8", "int16"):
+        raise Error(f"INTEGER_IO=1 needs integer activations, and {precision} has none; set PRECISION=int8 or int16.")
+    if not settings.keep_float:
+        return
+    if settings.converted_model:
+        raise Error("KEEP_FLOAT steers Parity's own conversion, and cannot change CONVERTED_MODEL; leave one out.")
+    if settings.integer_io:
+        raise Error("KEEP_FLOAT asks for float ops, and INTEGER_IO=1 allows none; leave one out.")
+
+
 def check_files(settings: Config) -> None:
     if settings.tf_model_file_path or not (settings.stands_in and settings.converted_model):
         model_files.model_path(settings)
@@ -58,6 +70,7 @@ def check(settings: Config) -> None:
     check_python()
     check_files(settings)
     check_engine(settings)
+    check_recipe(settings)
     device_check.check(settings)
 
 

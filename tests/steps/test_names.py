@@ -76,7 +76,7 @@ def test_the_data_decides_a_conversion_that_is_calibrated(changed_by, key):
     assert "converted" in changed_by(key, PRECISION="int8")
 
 
-@pytest.mark.parametrize("key", keys.affecting(Affects.REFERENCE))
+@pytest.mark.parametrize("key", sorted(set(keys.affecting(Affects.REFERENCE)) - {"SIGNATURE"}))
 def test_a_supplied_file_is_read_once_whatever_it_is_compared_with(changed_by, key):
     assert changed_by(key, CONVERTED_MODEL="b", PRECISION="int8") == "reference run"
 
@@ -85,6 +85,8 @@ def test_what_depends_on_other_keys(changed_by):
     assert changed_by("PRECISION", ("", "fp32")) == ""
     assert changed_by("PRECISION", ("", "fp32"), CONVERTED_MODEL="b") == "converted run"
     assert changed_by("PRECISION", ("fp32", "int8"), INPUT_DATA="a") == "reference converted run"
+    assert changed_by("SIGNATURE", CONVERTED_MODEL="b") == "reference converted run"
+    assert changed_by("RUNTIME", ("cpu", "dsp"), PRECISION="int8") == "converted run"
     assert changed_by("RUNTIME", ("cpu", "gpu")) == "converted run"
     assert changed_by("ANDROID_ABI", ENGINE="paddle") == "converted run"
     assert changed_by("MPC_F", ENGINE="litert") == ""
