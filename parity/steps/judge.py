@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from parity.core import records
 from parity.core.records import Output, Report
+from parity.core.scores import BY_ACCURACY, BY_DETECTIONS
 from parity.core.workdir import Run
-from parity.steps import outputs, rounding
+from parity.steps import outputs, rounding, tasks
 from parity.steps.provenance import judged_as, provenance
 
 
-def outputs_in(run: Run, folder: Path) -> list[Output]:
+def with_verdict(report: Report, run: Run, folder: Path) -> Report:
+    """On the engine's outputs in this folder."""
     precision = judged_as(run.config, records.conversion_in(run.converted), records.execution_in(folder))
     excuser = partial(rounding.ask, run, folder, precision)
-    return outputs.judge_outputs(run.config, precision, run.reference, folder, excuser)
+    by_errors = outputs.judge_outputs(run.config, precision, run.reference, folder, excuser)
+    report = tasks.decide(run.config, precision, run.reference, folder, replace(report, outputs=by_errors))
+    if report.coverage and all(output.rule in (BY_ACCURACY, BY_DETECTIONS) for output in report.outputs):
+        report = replace(report, coverage=replace(report.coverage, corners=0))  # No value of theirs was compared.
+    return report.with_outputs(report.outputs)
+
+
+def outputs_in(run: Run, folder: Path) -> list[Output]:
+    return with_verdict(Report(), run, folder).outputs
 
 
 def judge(run: Run) -> Report:
     report = provenance(run)
     if run.actual.parent != run.folder:
         report = report.with_notes("these are the kept outputs of an earlier run; the engine was not run again")
-    return report.with_outputs(outputs_in(run, run.actual))
+    return with_verdict(report, run, run.actual)

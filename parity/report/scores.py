@@ -1,0 +1,48 @@
+"""The accuracy and the detections, as lines for the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from parity.core.records import Report
+from parity.core.scores import Accuracy, Detections
+from parity.core.wording import count_of
+
+
+def drop_phrase(accuracy: Accuracy) -> str:
+    low, high = accuracy.interval
+    return f"a drop of {accuracy.drop:.2f} points (95% interval {low:.2f} to {high:.2f})"
+
+
+def accuracy_lines(accuracy: Accuracy) -> Iterator[str]:
+    sides = f"reference {accuracy.reference:.2f}%, engine {accuracy.engine:.2f}%"
+    yield f"accuracy on {count_of(accuracy.samples, 'labelled sample')}: {sides}, {drop_phrase(accuracy)}"
+    if accuracy.changed:
+        ways = f"{accuracy.lost:,} from right to wrong and {accuracy.gained:,} from wrong to right"
+        yield f"answers that changed: {accuracy.changed:,}, of which {ways}"
+    if accuracy.classes and accuracy.drop > 0:
+        losses = [
+            f"{accuracy.name_of(one.label)} ({one.reference} right of {one.samples}, now {one.engine})"
+            for one in accuracy.classes[:3]
+        ]
+        yield f"classes that lose most: {', '.join(losses)}"
+
+
+def detection_lines(found: Detections) -> Iterator[str]:
+    counts = f"{found.matched:,} matched, {found.missing:,} missing, {found.extra:,} extra"
+    if found.wrong_class:
+        counts += f"; {found.wrong_class:,} changed class, and count as both missing and extra"
+    if found.at_threshold:
+        counts += f"; {found.at_threshold:,} of them at the score threshold, where a box may come or go"
+    yield f"detections in {count_of(found.pictures, 'picture')}: {counts}"
+    if found.matched:
+        boxes = f"{100 * found.largest_box_move:.2g}% of their size (median {100 * found.median_box_move:.2g}%)"
+        scores = f"{found.largest_score_move:.2g} (median {found.median_score_move:.2g})"
+        yield f"matched boxes moved by up to {boxes}, and their scores by up to {scores}"
+    if found.columns:
+        yield f"each row was read as: {', '.join(found.columns)}"
+
+
+def lines(report: Report) -> list[str]:
+    found = list(accuracy_lines(report.accuracy)) if report.accuracy else []
+    return found + (list(detection_lines(report.detections)) if report.detections else [])
