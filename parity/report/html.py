@@ -126,7 +126,12 @@ def along_the_network(layers: list[Layer], culprits: list[Layer]) -> str:
     return text + f"{table([['layer', 'own', 'cumulative'], *rows])}</details>"
 
 
-def render(report: Report, actual: dict[str, list[Tensor]], expected: dict[str, list[Tensor]]) -> str:
+def render(
+    report: Report,
+    actual: dict[str, list[Tensor]],
+    expected: dict[str, list[Tensor]],
+    inputs: dict[str, list[Tensor]] | None = None,
+) -> str:
     title = terminal.title(report)
     body = f'<h1 class="{report.verdict}">{report.verdict.upper()}</h1><p class="quiet">{escape(title)}</p>'
     body += f"<p>{escape(report.message)}</p>"

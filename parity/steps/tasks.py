@@ -49,6 +49,10 @@ def decide(config: Config, precision: str, reference: Path, folder: Path, report
         from parity.steps import labelled
 
         report = labelled.judge(config, precision, reference, folder, report)
+    if config.detections:
+        from parity.steps import detected
+
+        report = detected.judge(config, precision, reference, folder, report)
     return report
 
 

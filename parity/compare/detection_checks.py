@@ -1,0 +1,177 @@
+"""The checks that decide on a detector. CHECKS has them in the order of docs/accuracy.md."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parity.compare import decisions, detections, rules
+from parity.compare.detections import Comparison
+from parity.compare.measure import median
+from parity.compare.rules import Precision
+from parity.core.tensors import Array
+from parity.core.wording import count_of
+
+FEWEST_FOR_A_PATTERN = 5
+STEADY = 0.9  # the share of boxes that have to move the same way
+SHIFT = 0.2  # of the limit on a box's move, when nearly all boxes move by it together
+# Faults in the order of a box's numbers, and the order that undoes each.
+REORDERINGS = {"x and y are swapped": [1, 0, 3, 2], "their numbers come as x1, x2, y1, y2": [0, 2, 1, 3]}
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: str
+    message: str  # continues a sentence that starts with an output's name
+    cause: str | None = None
+
+
+def fails(what: str, remedy: str, cause: str | None = None) -> Decision:
+    return Decision("fail", f"gives other detections than the reference: {what}; {remedy}.", cause)
+
+
+def allowed_rate(precision: Precision) -> float:
+    """Of boxes that may differ. Rounding tips the suppression of overlaps and near ties of classes, but not at fp32."""
+    return 0 if precision.limit <= rules.FP32.limit else min(decisions.RATE_LIMIT, precision.limit / 10)
+
+
+def boxes_phrase(count: int, singular: str, plural: str) -> str:
+    return f"1 box {singular}" if count == 1 else f"{count:,} boxes {plural}"
+
+
+def differences(case: Comparison) -> str:
+    pictures = case.pictures
+    too_far = abs(case.box_moves).max(1) > case.limits.box
+    rescored = abs(case.score_moves) > case.limits.score * case.scale.top_score
+    box, score = f"{100 * case.limits.box:.3g}%", f"{case.limits.score * case.scale.top_score:.3g}"
+    counts = [
+        (sum(picture.alone(0) for picture in pictures), "is missing", "are missing"),
+        (sum(picture.alone(1) for picture in pictures), "is extra", "are extra"),
+        (sum(len(picture.wrong_classes) for picture in pictures), "has another class", "have another class"),
+        (int(too_far.sum()), f"moved by over {box} of its size", f"moved by over {box} of their size"),
+        (int(rescored.sum()), f"has a score off by over {score}", f"have a score off by over {score}"),
+    ]
+    found = " and ".join(boxes_phrase(*count) for count in counts if count[0])
+    where = f"in {sum(bool(picture.faults) for picture in pictures):,} of {count_of(len(pictures), 'picture')}"
+    return f"{found}, {where} (the reference finds {case.total:,})"
+
+
+def is_steady(moves: Array) -> bool:
+    return len(moves) >= FEWEST_FOR_A_PATTERN and max((moves > 0).mean(), (moves < 0).mean()) >= STEADY
+
+
+def scores_keep_their_scale(case: Comparison) -> Decision | None:
+    scored = case.expected.scores != 0
+    changes = case.score_moves[scored] / case.expected.scores[scored]
+    if is_steady(changes) and abs(change := float(median(changes))) > min(
+        case.limits.precision.gain, case.limits.score
+    ):
+        what = f"the scores are {1 + change:.4g} times the reference's"
+        return fails(what, "check how they are dequantised and activated", "scale")
+    return None
+
+
+def boxes_keep_their_place(case: Comparison) -> Decision | None:
+    for moves in case.box_moves.T:
+        if is_steady(moves) and (shift := abs(float(median(moves)))) > SHIFT * case.limits.box:
+            what = f"the boxes all move the same way, by {100 * shift:.3g}% of their size"
+            return fails(what, "check the anchors and how boxes are decoded")
+    return None
+
+
+def same_threshold(case: Comparison) -> Decision | None:
+    """Rounding lets boxes cross the threshold, but leaves it where it is, to within a step of the scores."""
+    got = np.concatenate([picture.pairs.actual.scores for picture in case.pictures])
+    wanted = np.concatenate([picture.pairs.expected.scores for picture in case.pictures])
+    for own, other in (got, wanted), (wanted, got):
+        if len(levels := np.unique(own)[:FEWEST_FOR_A_PATTERN]) < 2:
+            continue
+        reach = levels[0] - 2 * np.diff(levels).max() - detections.NEAREST * case.scale.top_score
+        if min((other < reach).sum(), len(other) - len(own)) >= 2 * FEWEST_FOR_A_PATTERN:
+            what = f"its lowest score is {got.min():.3g} and the reference's {wanted.min():.3g}"
+            counts = f"it finds {len(got):,} boxes and not {len(wanted):,}"
+            return fails(f"{what}, and {counts}", "check the score threshold and the most boxes allowed")
+    return None
+
+
+def reordering(case: Comparison) -> str | None:
+    expected = [picture.pairs.expected for picture in case.pictures[:50]]
+    actual = [picture.pairs.actual for picture in case.pictures[:50]]
+    before = detections.compare(actual, expected, case.limits).faults
+    for what, order in REORDERINGS.items():
+        mended = [replace(found, places=found.places[:, order]) for found in actual]
+        if detections.compare(mended, expected, case.limits).faults < before / 10:
+            return what
+    return None
+
+
+def class_offset(case: Comparison) -> float:
+    """What the engine adds to the class of most boxes, or 0."""
+    offsets = Counter(
+        float(picture.pairs.actual.classes[got] - picture.pairs.expected.classes[wanted])
+        for picture in case.pictures
+        for wanted, got in picture.wrong_classes
+    )
+    return next((offset for offset, count in offsets.items() if count > max(case.total / 2, 1)), 0)
+
+
+def few_boxes_differ(case: Comparison) -> Decision | None:
+    rate = allowed_rate(case.limits.precision)
+    if case.faults <= rate * case.total:
+        return None
+    found, sound_rate = differences(case), rate * decisions.SOUND_RATE / decisions.RATE_LIMIT
+    if rate and case.total and decisions.chance_of_at_least(case.faults, case.total, sound_rate) > 0.08:
+        doubt = "which so few cannot tell from rounding; give more pictures"
+        return Decision("inconclusive", f"gives other detections than the reference: {found}, {doubt}.")
+    if what := reordering(case):
+        return fails(found, f"{what}, so put the numbers of a box in the reference's order", "layout")
+    if offset := class_offset(case):
+        return fails(found, f"the classes are off by {offset:+g}, so check whether the background counts as one")
+    return fails(found, "check the score threshold, the suppression of overlaps and the layers before them")
+
+
+def no_class_is_lost(case: Comparison) -> Decision | None:
+    """A rare class could vanish within the allowed rate."""
+    sure: Counter[float] = Counter()
+    lost: Counter[float] = Counter()
+    for picture in case.pictures:
+        sure.update(picture.pairs.expected.classes[picture.expected != "threshold"].tolist())
+        lost.update(picture.pairs.expected.classes[picture.expected == "unmatched"].tolist())
+    for label, count in lost.most_common():
+        if count >= FEWEST_FOR_A_PATTERN and count > sure[label] / 2:
+            return fails(f"class {label:g} loses {count} of its {sure[label]} boxes", "check the class scores")
+    return None
+
+
+def something_is_detected(case: Comparison) -> Decision | None:
+    if len(case.expected) > case.total / 2:
+        return None
+    if not case.total:
+        found = (
+            f"has nothing to compare, since the reference detects nothing in {count_of(len(case.pictures), 'picture')}"
+        )
+    else:
+        found = (
+            f"matches in only {len(case.expected):,} of {case.total:,} boxes, and the rest sit at the score threshold"
+        )
+    return Decision("inconclusive", f"{found}; give pictures with clear objects in them as INPUT_DATA.")
+
+
+CHECKS: list[Callable[[Comparison], Decision | None]] = [
+    scores_keep_their_scale,
+    boxes_keep_their_place,
+    few_boxes_differ,
+    same_threshold,
+    no_class_is_lost,
+    something_is_detected,
+]
+
+
+def decide(case: Comparison) -> Decision:
+    for check in CHECKS:
+        if decision := check(case):
+            return decision
+    return Decision("pass", "gives the reference's detections.")
