@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from parity.core.fields import optional
 
+QUANTISED_OWN_LIMIT = 0.12  # the most that a sound quantised op is off by, given the engine's own inputs
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -16,6 +18,16 @@ class Layer:
     verdict: str | None = None  # of the model cut after it, if bisection tried that
     inputs: list[str] | None = optional()  # the layers or model inputs that it reads
     feeds: list[str] | None = optional()  # the model inputs that lead to it
+    ops: list[str] | None = optional()  # the engine's names for it
+    label: str | None = optional()  # the user's own name for it, without the scopes that saving a model adds
+    effect: float | None = optional()  # how far its error alone moves the output, as a share of the output's spread
+    loss: str | None = optional()  # of a quantised tensor: "clipping" or "coarse"
+    detail: str | None = optional()  # that loss in numbers, as a phrase that continues the layer's name
+
+    @property
+    def title(self) -> str:
+        """What to call it in a message. Reports of the first release have no labels."""
+        return self.label or self.name
 
 
 @dataclass(frozen=True)
@@ -28,18 +40,30 @@ class Structure:
 
 
 @dataclass(frozen=True)
+class Cause:
+    kind: str  # as docs/locating.md lists them
+    advice: str
+
+
+@dataclass(frozen=True)
 class Location:
     """Where an engine parts from the reference."""
 
     layers: list[Layer] = field(default_factory=list)
     blamed: list[Layer] = field(default_factory=list)  # the worst first
     finding: str | None = None
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)
-class Cause:
-    kind: str  # as docs/locating.md lists them
-    advice: str
+class Figures:
+    """One conversion, on the samples that a repair is judged on."""
+
+    precision: str
+    bytes: int
+    latency_ms: float | None
+    error: float | None  # the value of the rule, for the output that failed
+    accuracy: float | None  # in per cent, if there are LABELS
 
 
 @dataclass(frozen=True)
@@ -48,3 +72,6 @@ class Repaired:
 
     model: str  # its path
     settings: dict[str, str]  # the keys and values that make it again
+    before: Figures | None = optional()
+    after: Figures | None = optional()
+    conversions: int | None = optional()  # that the search made

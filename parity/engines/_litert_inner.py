@@ -8,23 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from parity.core import records
 from parity.core.keys import Config
 from parity.core.tensors import Array, Inner
-from parity.engines._litert_ports import bound, feed, interpreter
+from parity.engines._litert_ports import bound, feed, opened
 
 
 def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
-    """Every op's result, from the unchanged model; then the outputs. `values` are rounded as the model did."""
-    loaded = interpreter(
-        converted / records.conversion_in(converted).file, config.threads, experimental_preserve_all_tensors=True
-    )
+    """The quantised inputs and every op's results, from the unchanged model; then the outputs."""
+    loaded = opened(config, converted, reference, experimental_preserve_all_tensors=True)
     ins, outs = bound(loaded, config, converted, reference)
-    made, reached = [], {port.index for port in ins}
-    for op in loaded._get_ops_details():  # Weights that are unpacked by an op bear their layer's name too.
+    made, reached = [port.index for port in ins if port.scale], {port.index for port in ins}
+    ops = loaded._get_ops_details()
+    for op in ops:  # Weights that are unpacked by an op bear their layer's name too.
         if reached.intersection(op["inputs"]):
             reached.update(op["outputs"])
-            made += [int(index) for index in op["outputs"][:1]]
+            made += [int(index) for index in op["outputs"]]
     loaded.allocate_tensors()
     feed(loaded, ins, values)
     loaded.invoke()
@@ -38,13 +36,10 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
         span = (limits.min - zero) * scale, (limits.max - zero) * scale
         return (raw.astype(np.float32) - zero) * scale, scale, span
 
-    for at, port in enumerate(ins):
-        ops = [op for op in loaded._get_ops_details() if op["op_name"] == "QUANTIZE" and port.index in op["inputs"]]
-        rounded, *grid = read(int(ops[0]["outputs"][0]) if ops else port.index)
-        if grid and values[at].dtype.kind == "f":  # Clipping is left for the first op to answer for.
-            values[at] = np.where(abs(rounded - values[at]) <= grid[0], rounded, values[at]).astype(values[at].dtype)
     shown = []
     for index in made:
         with contextlib.suppress(ValueError):  # It is no array, or was computed once and for all inside a delegate.
             shown.append(Inner(details[index]["name"], *read(index)))
-    return shown, [read(port.index) for port in outs]
+    # An output that is only turned back into floats has the step and range of the tensor before it.
+    before = {op["outputs"][0]: int(op["inputs"][0]) for op in ops if op["op_name"] == "DEQUANTIZE"}
+    return shown, [read(before.get(port.index, port.index)) for port in outs]

@@ -1,1 +1,1 @@
-"""Finds the layer at which an engine parts from TensorFlow, and what kind of fault it is."""
+"""Finds the layer at which an engine parts from the reference, and what kind of fault it is."""

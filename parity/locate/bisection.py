@@ -86,10 +86,10 @@ def bisect(run: Run, structure: Structure, output: int, sample: int) -> Location
         error = report.outputs[0].value if report.outputs else None
         layers[name] = replace(layers[name], verdict=report.verdict, cumulative=error)
         tried = sum(layer.verdict is not None for layer in layers.values())
-        print(f"probe {tried}: up to {printable(name)}: {report.verdict}", file=sys.stderr)
+        print(f"probe {tried}: up to {printable(layers[name].title)}: {report.verdict}", file=sys.stderr)
         return report.verdict
 
-    last = structure.fetches[output].partition(":")[0]
+    last = structure.fetches[output]
     if last not in layers:  # Whole-numbered outputs are no layers.
         last = next(reversed(layers), "")
     known_to_fail = last == structure.fetches[output] and not run.config.converted_model

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 from dataclasses import replace
 
+import numpy as np
+
 from parity import engines
-from parity.core import records
+from parity.compare import causes
+from parity.core import records, tensors
 from parity.core.errors import Error
 from parity.core.findings import Layer, Location, Structure
+from parity.core.keys import QUANTISED
 from parity.core.records import Report
+from parity.core.tensors import Inner
 from parity.core.workdir import Run
-from parity.locate import bisection, inspection
+from parity.locate import bisection, inspection, own_error, recording
 from parity.report import files
 from parity.steps import rerun
+
+MOST_COMPARED, MOST_RECORDED = 2000, 32  # samples
+SYMPTOMS = (None, "ignores-input", "border")  # causes that only describe the output, and give way to a deeper one
 
 
 def differs(report: Report) -> bool:
@@ -34,55 +43,125 @@ def way_to_see(run: Run, report: Report) -> str | None:
     return shows
 
 
-def finding_for(report: Report, location: Location) -> str | None:
-    layers, blamed, worst = location.layers, location.blamed, report.decisive
-    if report.verdict == "fail" and not blamed:
-        exposed = max((layer.cumulative or 0 for layer in layers[-len(report.outputs) :]), default=1)
-        if exposed < (worst.max_abs_error or 0) / (worst.magnitude or 1) / 10:
-            return "the fault vanishes when the tensors are exposed, so it lies in a fusion or in reused memory"
-        return "no op stands out, so the error builds up along the network"
-    if len(blamed) > max(3, len(layers) / 2):
-        return f"{len(blamed)} of {len(layers)} ops are off, so the weights or the precision differ throughout"
-    if len(layers) <= len(report.outputs) and blamed and len(blamed[0].nodes) > 8:
-        return "the converted model's inner tensors bear none of TensorFlow's names, so this is as near as it gets"
-    return None
+def telling_samples(run: Run, report: Report) -> list[int]:
+    """The worst sample, and then in turn one of the next worst and an ordinary one."""
+    worst = report.decisive
+    if report.verdict == "pass" and report.precision not in QUANTISED:
+        return [worst.worst_sample]
+    position, errors = report.outputs.index(worst), {}
+    for sample in range(min(report.samples or 0, MOST_COMPARED)):
+        files = (tensors.sample_file(side, position, sample) for side in (run.actual, run.reference / "expected"))
+        actual, expected = (tensors.part(tensors.open_npy(file), 0, 2**16).astype(complex) for file in files)
+        with np.errstate(all="ignore"):
+            errors[sample] = np.nansum(abs(actual - expected)) if actual.shape == expected.shape else np.inf
+    in_turn = zip(sorted(errors, key=lambda sample: -errors[sample]), errors, strict=True)
+    return list(dict.fromkeys([worst.worst_sample, *itertools.chain(*in_turn)]))[:MOST_RECORDED]
 
 
-def survey(run: Run, report: Report, *arguments: object) -> Location:
-    run.call("Comparing the layers", inspection.write_survey, *arguments)
+def record_tensors(run: Run, report: Report) -> None:
+    """If the engine crashes on a later sample, the earlier ones will do."""
+    try:
+        python = engines.python(run.config)
+        run.call("Recording the engine's tensors", recording.write, *telling_samples(run, report), python=python)
+    except Error:
+        if not any(run.folder.glob("recordings/*/list.json")):
+            raise
+
+
+def record_outputs(run: Run, structure: Structure, sample: int) -> None:
+    """Through one more conversion, which has every layer as an output."""
+    with rerun.other_run(run, bisection.cut_at(run, structure, structure.layers, sample)) as other:
+        names = records.listing_in(other.actual).names
+        shown = dict(zip(names, tensors.load_sample(other.actual, 0), strict=True))
+    results = zip(structure.fetches, tensors.load_sample(run.actual, sample), strict=True)
+    outputs = [Inner(name, shown.get(name, values)) for name, values in results]
+    inputs = tensors.load_sample(run.reference / "inputs", sample)
+    inner = [Inner(name, values) for name, values in shown.items()]
+    recording.save(run.folder / "recordings/000", recording.Recording(inputs, inner, outputs))
+
+
+def unexplained(run: Run, report: Report) -> str:
+    """Why a fail has no culprit."""
+    worst, seen = report.decisive, next(recording.read(run.folder / "recordings"))
+    if worst.cause == "state":
+        return "every op is right on a first run, so the fault lies in what the engine keeps between runs"
+    position = report.outputs.index(worst)
+    exposed = seen.outputs[position].values
+    actual, expected = (
+        tensors.load_sample(side, worst.worst_sample)[position] for side in (run.actual, run.reference / "expected")
+    )
+    if 10 * own_error.error(Inner("", exposed), expected) < own_error.error(Inner("", actual), expected):
+        return "the fault vanishes when the tensors are exposed, so it lies in a fusion or in reused memory"
+    return "no op is wrong by itself and none causes most of the error, so it builds up along the network"
+
+
+def survey(run: Run, report: Report) -> Location:
+    verdict = "fail" if differs(report) else report.verdict if is_over_limit(report) else "pass"
+    run.call("Comparing the layers", inspection.write_survey, report.outputs.index(report.decisive), verdict)
     location = records.read(Location, run.folder / "survey.json")
-    return replace(location, finding=finding_for(report, location))
+    if report.verdict == "fail" and not (location.blamed or location.finding):
+        return replace(location, finding=unexplained(run, report))
+    return location
+
+
+def is_over_limit(report: Report) -> bool:
+    """Whether the engine is too far off to pass, even if not far enough to fail."""
+    worst = report.decisive
+    return worst.verdict != "pass" and (
+        worst.verdict == "fail" or (worst.rule == "auto" and (worst.value or 0) > worst.limit)
+    )
 
 
 def find(run: Run, report: Report) -> Location:
     worst = report.decisive
-    if run.config.stands_in or records.reference_in(run.reference).stateful or worst.cause == "state":
-        return Location(finding="layers are compared only with a TensorFlow model and no state")
+    if run.config.stands_in:
+        return Location(finding="saved values stand in for the model, and they have no layers to compare")
+    if records.reference_in(run.reference).stateful:
+        return Location(finding="the model keeps state between samples, so its layers cannot be compared on one")
     sample, shows = worst.worst_sample, way_to_see(run, report)
+    can_cut = run.config.has_graph and worst.cause != "state"
     if shows == "tensors":
-        return survey(run, report, sample)
+        try:
+            record_tensors(run, report)
+        except Error:
+            if run.config.converted_model or not (can_cut and differs(report)):
+                raise
+        else:
+            return survey(run, report)
     if not shows and not differs(report):
-        return Location(finding="nothing failed, so there is nothing to bisect")
+        return Location(finding="nothing failed, and this engine does not show its layers here")
+    if not can_cut:
+        why = "cuts would not repeat the fault" if run.config.has_graph else "only a TensorFlow model can be cut"
+        return Location(finding=f"this engine does not show its layers here, and {why}")
     run.call("Reading the graph", inspection.write_structure)
-    structure, exposed = records.read(Structure, run.folder / "structure.json"), run.folder / "exposed"
+    structure = records.read(Structure, run.folder / "structure.json")
     if shows == "outputs":
-        every_layer = bisection.cut_at(run, structure, structure.layers, sample)
-        with contextlib.suppress(Error), rerun.other_run(run, every_layer) as other:  # Bisection may still work.
-            other.actual.rename(exposed)
-    if exposed.exists():
-        return survey(run, report, sample, exposed)
+        with contextlib.suppress(Error):  # Bisection may still work.
+            record_outputs(run, structure, sample)
+            return survey(run, report)
     return bisection.bisect(run, structure, report.outputs.index(worst), sample)
 
 
 def for_report(layers: list[Layer]) -> list[Layer]:
-    return [replace(layer, inputs=None, feeds=None) for layer in layers]
+    return [replace(layer, inputs=None, feeds=None, ops=None) for layer in layers]
 
 
-def locate(run: Run, report: Report) -> Report:
+def location_of(run: Run, report: Report) -> Location:
     try:
-        location = find(run, report)
+        return find(run, report)
     except Error as problem:  # The verdict stands.
-        location = Location(finding=f"the layers could not be compared: {problem}")
+        return Location(finding=f"the layers could not be compared: {problem}")
+    finally:
+        shutil.rmtree(run.folder / "recordings", ignore_errors=True)
+
+
+def with_location(run: Run, report: Report, location: Location) -> Report:
+    worst = report.decisive
+    if location.cause and worst.cause in SYMPTOMS:
+        named = causes.named(worst, location.cause)
+        outputs = [named if output is worst else output for output in report.outputs]
+        message = f"{report.message} {location.cause.advice}"
+        report = replace(report, outputs=outputs, cause=location.cause.kind, message=message)
     culprits = for_report(location.blamed)
     report = replace(
         report,
@@ -95,3 +174,7 @@ def locate(run: Run, report: Report) -> Report:
     if target and made.is_dir() and not os.path.lexists(target):
         report = replace(report, reproducer=str(shutil.move(made, target)))
     return report
+
+
+def locate(run: Run, report: Report) -> Report:
+    return with_location(run, report, location_of(run, report))

@@ -9,6 +9,7 @@ from parity.compare import causes
 from parity.core import records
 from parity.core.errors import Error
 from parity.core.findings import Cause
+from parity.core.keys import QUANTISED
 from parity.core.records import Output, Report
 from parity.core.workdir import Run
 from parity.locate import culprit, inspection
@@ -16,7 +17,7 @@ from parity.steps import rerun
 
 GROSS = 0.1  # of the spread; a misread input does at least that
 AT_FP32 = {
-    "pass": "At fp32 it passes, so the precision is the cause; `make locate` ranks the layers.",
+    "pass": "At fp32 it passes, so the precision is the cause.",
     "fail": "At fp32 it fails too.",
 }
 
@@ -53,7 +54,7 @@ def explain(run: Run, report: Report) -> Report:
         report = replace(report, host_verdict=verdict)
         sentences.append(sentence)
     if (
-        records.conversion_in(run.converted).precision in ("fp16", "int8")
+        records.conversion_in(run.converted).precision in ("fp16", *QUANTISED)
         and not config.converted_model
         and config.runtime != "dsp"
     ):
@@ -67,5 +68,5 @@ def explain(run: Run, report: Report) -> Report:
     if report.verdict == "inconclusive" and culprit.way_to_see(run, report):  # The user has to know which op it is.
         report = culprit.locate(run, report)
         if report.culprit:
-            sentences.append(f"The op is {report.culprit.name}.")
+            sentences.append(f"The op is {report.culprit.title}.")
     return replace(report, message=" ".join([report.message, *sentences]))

@@ -1,77 +1,46 @@
-"""The parts of locating that need TensorFlow. Each runs as a child, and leaves its result in the run's folder.
+"""The parts of locating that run the reference. Each runs as a child, and leaves its result in the run's folder.
 
 They import TensorFlow only when called, so that the process that starts them never does.
 """
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING, cast
-
 import numpy as np
 
-from parity import engines
-from parity.compare import rules
 from parity.core import records, tensors, workdir
-from parity.core.findings import Layer, Location, Structure
-from parity.core.keys import Config
-from parity.core.tensors import Inner
-
-if TYPE_CHECKING:
-    from parity.locate.own_error import Survey
-    from parity.sources.graph import Graph
-
-# The most that a sound op is off by, given the engine's own inputs.
-OWN_LIMITS = {"fp32": 1e-3, "fp16": 0.02, "int8": 0.12}
-
-
-def own_limit(precision: str) -> float:
-    return OWN_LIMITS.get(precision) or rules.precision_named(precision).limit
-
-
-def one_run(
-    config: Config, frozen: Graph, converted: Path, reference: Path, sample: int, inner: list[Inner] | None = None
-) -> tuple[Survey, list[Layer]]:
-    """Every op that the engine shows, and those that are to blame, the worst first."""
-    from parity.locate import own_error
-
-    values = tensors.load_sample(reference / "inputs", sample)
-    limit = own_limit(records.conversion_in(converted).precision)
-    if inner is None:
-        engine = cast(engines.ShowsTensors, engines.load(config.engine))
-        inner, results = engine.inner(config, converted, reference, values)
-        inner += [Inner(name, *result) for name, result in zip(frozen.fetches, results, strict=True)]
-    survey = own_error.survey(frozen, values, inner, limit)
-    return survey, sorted(survey.over(limit), key=lambda layer: layer.own or 0, reverse=True)
+from parity.core.findings import Structure
+from parity.locate import diagnosis, recording
 
 
 def write_structure(run_folder: str) -> None:
     """For probes: the frozen graph, and its layers."""
-    from parity.locate import layers
+    from parity.locate import tensorflow_network
     from parity.sources import loader
 
     run = workdir.load(run_folder)
     frozen = loader.load_as_run(run.config, run.reference).frozen()
     (run.folder / "graph.pb").write_bytes(frozen.definition.SerializeToString())
-    records.write(run.folder / "structure.json", layers.structure(frozen))
+    records.write(run.folder / "structure.json", tensorflow_network.structure(frozen))
 
 
-def write_survey(run_folder: str, sample: str, exposed: str = "") -> None:
-    """`exposed` is the outputs' folder of a probe that had every layer as an output, and that sample first."""
-    from parity.locate import reproducer
+def write_survey(run_folder: str, output: str, verdict: str) -> None:
+    """From the recordings in the run's folder. `output` is the place of the output whose verdict that is."""
+    from parity.locate import reproducer, tensorflow_network
     from parity.sources import loader
 
-    run, inner = workdir.load(run_folder), None
-    if exposed:
-        names = records.listing_in(Path(exposed)).names
-        inner = list(map(Inner, names, tensors.load_sample(Path(exposed), 0)))
+    run = workdir.load(run_folder)
+    question = diagnosis.Question(records.conversion_in(run.converted).precision, int(output), verdict != "pass")
+    recordings = list(recording.read(run.folder / "recordings"))
     frozen = loader.load_as_run(run.config, run.reference).frozen()
-    survey, blamed = one_run(run.config, frozen, run.converted, run.reference, int(sample), inner)
-    if blamed:
-        folder = reproducer.write(run, frozen, blamed[0], survey.values)
-        tensors.save_npy(folder / "actual.npy", np.asarray(survey.values[blamed[0].name]))
-        tensors.save_npy(folder / "expected.npy", np.asarray(survey.own[blamed[0].name]))
-    records.write(run.folder / "survey.json", Location(survey.layers, blamed))
+    location, survey = diagnosis.diagnose(tensorflow_network.network(frozen), recordings, question)
+    first = location.blamed[0] if location.blamed else None
+    # A tensor that is only clipped or coarse does its harm further on, so alone it would show nothing.
+    if first and (first.own or 0) > diagnosis.own_limit(question.precision):
+        values = dict(zip(frozen.feeds, recordings[0].sample, strict=True))
+        folder = reproducer.write(run, frozen, first, values | {name: one.values for name, one in survey.shown.items()})
+        tensors.save_npy(folder / "actual.npy", survey.shown[first.name].values)
+        tensors.save_npy(folder / "expected.npy", survey.own[first.name])
+    records.write(run.folder / "survey.json", location)
 
 
 def write_reproducer(run_folder: str, sample: str, name: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.locate import inspection
+from parity.locate import diagnosis, recording, tensorflow_network
 from parity.sources import simplify
 from parity.steps import convert, expected
 from tests.support import nets
@@ -38,8 +38,12 @@ def planted(frozen, node, fault, random):
     return replace(frozen, definition=definition)
 
 
+def nameless(seen):
+    return replace(seen, inner=[replace(one, name=f"tensor{at}") for at, one in enumerate(seen.inner)])
+
+
 def cases(scratch, draw):
-    """Each case's precision, the nodes with a fault, every layer's errors, and those blamed."""
+    """Each case's precision, its faulty and its weighted nodes, whether names were kept, its layers and the blamed."""
     from tests.bench.cases import MODELS, PUBLISHED
 
     random = np.random.default_rng(draw)
@@ -51,6 +55,7 @@ def cases(scratch, draw):
     ]
     for file, keys in [(scratch / "mobilenet.keras", {}), *published]:
         frozen = simplify.load(settings(TF_MODEL_FILE_PATH=file, **keys))[1]
+        network = tensorflow_network.network(frozen)
         weighted = [node.name for node in frozen.definition.node if node.op in WEIGHTED and node.input[0] != "Mfcc"]
         keys = {"TF_OUTPUT_NODE": frozen.fetches[0], "INPUT_RANGE": keys.get("INPUT_RANGE", ""), "SEED": draw}
         for precision in "fp32", "fp16", "int8":
@@ -64,24 +69,30 @@ def cases(scratch, draw):
                     shutil.rmtree(scratch / name, ignore_errors=True)
                     (scratch / name).mkdir()
                     (convert.write if name == "converted" else expected.write)(chosen, scratch / name)
-                found, blamed = inspection.one_run(chosen, frozen, scratch / "converted", scratch / "reference", 0)
-                yield file.name, precision, nodes, found.layers, blamed
+                seen = [recording.record(chosen, scratch / "converted", scratch / "reference", at) for at in range(4)]
+                question = diagnosis.Question(precision, 0, failed=bool(nodes))
+                for with_names in True, False:
+                    found = diagnosis.diagnose(network, seen if with_names else list(map(nameless, seen)), question)[0]
+                    yield file.name, precision, nodes, set(weighted), with_names, found.layers, found.blamed
 
 
 def main(scratch, draw):
 
     score = collections.defaultdict(collections.Counter)
-    for name, precision, nodes, rows, blamed in cases(scratch, draw):
-        over = [row for row in rows if row.cumulative > inspection.own_limit(precision)]
+    for name, precision, nodes, weighted, with_names, rows, blamed in cases(scratch, draw):
+        over = [row for row in rows if row.cumulative > diagnosis.own_limit(precision)]
         methods = {
             "Parity: each op's own error": blamed,
             "First cumulative error over the limit": over[:1],
             "Largest cumulative error": [max(over, key=lambda row: row.cumulative)] if over else [],
         }
+        if not with_names:
+            methods = {"Parity, with the tensors' names removed": blamed}
         kind = ["sound", "one int8" if precision == "int8" else "one", "two"][len(nodes)]
         for method, named in reversed(methods.items()):
             first = named[: len(nodes)] if nodes else named
-            right = all(any(node in row.nodes for row in first) for node in nodes) and (bool(nodes) or not named)
+            alone = [row for row in first if len(weighted.intersection(row.nodes)) == 1]
+            right = all(any(node in row.nodes for row in alone) for node in nodes) and (bool(nodes) or not named)
             score[method][kind, right] += 1
         sound = max((row.own for row in rows if not set(nodes) & set(row.nodes)), default=0)
         faulty = [round(row.own, 3) for row in rows if set(nodes) & set(row.nodes)]

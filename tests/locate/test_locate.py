@@ -6,7 +6,7 @@ import tensorflow as tf
 from parity import engines
 from parity.core import records
 from parity.core.findings import Cause
-from parity.locate import input_faults, inspection
+from parity.locate import diagnosis, input_faults, recording, tensorflow_network
 from parity.sources import loader
 from tests.support.graphs import network, uneven
 from tests.support.harness import settings
@@ -16,6 +16,12 @@ from tests.support.nets import save_graph, weights
 def conversion_of(judged, file, **keys):
     judged(file, **keys)
     return judged.converted / records.conversion_in(judged.converted).file
+
+
+def diagnosed(judged, chosen):
+    recordings = [recording.record(chosen, judged.converted, judged.reference, sample) for sample in range(4)]
+    question = diagnosis.Question(chosen.wanted_precision, 0, judged.report.verdict != "pass")
+    return diagnosis.diagnose(tensorflow_network.network(loader.load(chosen).frozen()), recordings, question)[0]
 
 
 @pytest.mark.parametrize(
@@ -55,8 +61,10 @@ def test_exactly_the_broken_layers_are_blamed(judged, tmp_path, engine, precisio
     keys["CONVERTED_MODEL"] = conversion_of(judged, network(tmp_path, "theirs.pb", broken=broken), **keys)
     judged(network(tmp_path, "ours.pb"), **keys)
     chosen = settings(tmp_path, TF_MODEL_FILE_PATH="ours.pb", **keys)
-    found, blamed = inspection.one_run(chosen, loader.load(chosen).frozen(), judged.converted, judged.reference, 0)
-    assert sorted(layer.nodes[0] for layer in blamed) == [f"{name}/conv" for name in broken] and len(found.layers) >= 7
+    found = diagnosed(judged, chosen)
+    faulty = [layer for layer in found.blamed if layer.own > diagnosis.own_limit(precision)]
+    assert sorted(layer.label for layer in faulty) == list(broken) and len(found.layers) >= 7
+    assert found.blamed[: len(faulty)] == faulty and (broken or not found.blamed)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,98 @@
+"""From the engine's recorded tensors to the layers that are to blame, and the reason."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from parity.compare import rules
+from parity.core.findings import QUANTISED_OWN_LIMIT, Cause, Layer, Location
+from parity.core.keys import QUANTISED
+from parity.locate import effects
+from parity.locate.effects import Effects
+from parity.locate.network import Network
+from parity.locate.own_error import Survey
+from parity.locate.pairing import Pairing
+from parity.locate.recording import Recording
+
+# The most that a sound op is off by, given the engine's own inputs.
+OWN_LIMITS = {"fp32": 1e-3, "fp16": 0.02} | dict.fromkeys(QUANTISED, QUANTISED_OWN_LIMIT)
+NOISE = 1 / 30  # of that limit; a smaller own error is not followed to the output
+DOMINANT = 0.4  # of the engine's real error, which one tensor has to cause alone to be blamed for it
+HARMLESS = 0.1  # of the spread; on a quantised model that passes, no op with less effect is blamed
+MOST_BLAMED = 3  # for their effect
+LONG_STRETCH = 3  # layers of the reference in one of the engine's ops, beyond which they were not told apart
+
+
+@dataclass(frozen=True)
+class Question:
+    precision: str
+    output: int  # the place of the output with the worst verdict
+    failed: bool
+
+
+def own_limit(precision: str) -> float:
+    return OWN_LIMITS.get(precision) or rules.precision_named(precision).limit
+
+
+def dominant(found: Effects) -> list[Layer]:
+    """The few layers that each cause much of the error alone, and more than the others do."""
+    ranked = sorted((layer for layer in found.layers if layer.effect), key=lambda layer: -(layer.effect or 0))
+    top = (ranked[0].effect or 0) if ranked else 0
+    return [layer for layer in ranked if (layer.effect or 0) >= DOMINANT * max(found.total, top)]
+
+
+def cause_of(layer: Layer) -> Cause:
+    return Cause(str(layer.loss), f"{layer.title} {layer.detail}.")
+
+
+def of_effects(network: Network, found: Effects, faulty: list[Layer]) -> Location:
+    """For a fail. `faulty` are the ops with an error of their own, which come first."""
+    large = dominant(found)
+    lossy = [layer for layer in large if 2 * found.of_rounding.get(layer.name, 0) > (layer.effect or 0)]
+    for layer in lossy:
+        if layer.name in network.feeds and layer.loss == "clipping":  # Every layer after it is then clipped too.
+            outside = "the inputs lie outside the range that this file was calibrated for"
+            return Location(found.layers, faulty, outside, Cause("clipping", f"The input {cause_of(layer).advice}"))
+    if len(large) > MOST_BLAMED and not lossy:
+        large = []
+    blamed = faulty + [layer for layer in large[:MOST_BLAMED] if layer not in faulty]
+    finding = None
+    if len(lossy) > MOST_BLAMED:
+        finding = f"each of {len(lossy)} tensors loses enough to cause much of the error by itself"
+    return Location(found.layers, blamed, finding, cause_of(lossy[0]) if lossy else None)
+
+
+def stretch_finding(network: Network, survey: Survey, first: Layer) -> str | None:
+    layers = [node for node in network.working(first.nodes) if node not in network.fused_into]
+    if len(layers) <= LONG_STRETCH:
+        return None
+    if not survey.pairs.keys() - {*network.feeds, *network.fetches}:
+        return "the two models' inner tensors cannot be paired, by name or by structure, so no one layer can be named"
+    return f"the fault lies in one of these {len(layers)} ops; the engine shows no tensor that pairs with theirs"
+
+
+def diagnose(network: Network, recordings: list[Recording], question: Question) -> tuple[Location, Survey]:
+    """The first recording is of the sample that went most wrong."""
+    limit = own_limit(question.precision)
+    with np.errstate(all="ignore"):
+        survey = Pairing(network, recordings[0], limit).best()
+        output, is_quantised = network.fetches[question.output], limit > OWN_LIMITS["fp16"]
+        # A fault in a small part of a tensor hides below the limit at any precision, and shows only by its effect.
+        found = None
+        if output in survey.shown and (is_quantised or (question.failed and not survey.over(limit))):
+            alike = [one for one in recordings if len(one.inner) == len(recordings[0].inner)]
+            found = effects.measure(network, alike, survey, output, NOISE * limit if is_quantised else 0)
+    layers = found.layers if found else survey.layers
+    faulty = sorted((layer for layer in layers if (layer.own or 0) > limit), key=lambda layer: -(layer.own or 0))
+    if found and question.failed:
+        location = of_effects(network, found, faulty)
+    else:
+        location = Location(layers, [layer for layer in faulty if layer.effect is None or layer.effect > HARMLESS])
+    if location.blamed and not location.finding:
+        finding = stretch_finding(network, survey, location.blamed[0])
+        if len(faulty) > max(3, len(layers) / 2):
+            finding = f"{len(faulty)} of {len(layers)} ops are off, so the weights or the precision differ throughout"
+        location = Location(layers, location.blamed, finding, location.cause)
+    return location, survey

@@ -1,0 +1,205 @@
+"""Pairs the engine's tensors with the reference's: by name, and by structure where names are lost or misleading.
+
+By structure means by what the ops compute. An engine's tensor is the reference's if it holds what the reference makes
+of the tensors that are paired so far. A faulty op matches nothing, so it is paired on trial, and the trial stands if
+the tensors after it then match.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from parity.core.tensors import Array, Inner
+from parity.locate import own_error
+from parity.locate.by_name import Names
+from parity.locate.network import Network
+from parity.locate.own_error import Pair, Survey, squeezed
+from parity.locate.recording import Recording
+
+GLIMPSE = 512  # elements, that are compared to choose among candidates
+FEWEST_ELEMENTS = 4  # Smaller tensors match by chance.
+MOST_TRIALS = 24  # for one faulty op
+
+
+def layouts(values: Array) -> list[tuple[int, ...] | None]:
+    """As it is, with the channels moved to the end, and with them moved to the front."""
+    rank = values.ndim
+    return [None] if rank < 3 else [None, (0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))]
+
+
+def glimpse(values: Array) -> Array:
+    places = np.arange(values.size) if values.size <= GLIMPSE else np.random.default_rng(0).choice(values.size, GLIMPSE)
+    return np.nan_to_num(values.flat[places].astype(np.float32)).astype(float)
+
+
+def fingerprint(values: Array) -> bytes:
+    """The same for a tensor's copies in any shape or layout."""
+    flat = values.reshape(-1).astype(np.float32)
+    return np.array([flat.size, flat.view(np.uint32).sum(dtype=np.uint64)], np.uint64).tobytes()
+
+
+def is_copy(one: Array, other: Array) -> bool:
+    return one.shape == other.shape and one.tobytes() == other.tobytes()
+
+
+class Pairing:
+    def __init__(self, network: Network, recording: Recording, limit: float) -> None:
+        self.network, self.recording, self.limit = network, recording, limit
+        self.truth = network.compute(recording.sample, network.visible, {})
+        self.tensors = [*recording.inner, *recording.outputs]
+
+    def survey(self, pairs: dict[str, Pair]) -> Survey:
+        return own_error.survey(self.network, self.recording, self.truth, pairs)
+
+    def views(self, place: int) -> Iterator[tuple[Pair, Array]]:
+        values = self.tensors[place].values
+        return ((Pair(place, axes), values.transpose(axes) if axes else values) for axes in layouts(values))
+
+    def closest_view(self, place: int, name: str) -> Pair | None:
+        wanted = self.truth[name]
+        fitting = [(pair, view) for pair, view in self.views(place) if squeezed(view.shape) == squeezed(wanted.shape)]
+        if len(fitting) > 1:
+            fitting.sort(key=lambda entry: abs(glimpse(entry[1]) - glimpse(wanted)).sum())
+        return fitting[0][0] if fitting else None
+
+    @cached_property
+    def ends(self) -> dict[str, Pair]:
+        """The outputs, whatever their shape, and the inputs that the engine quantises."""
+        found = {}
+        for feed in (feed for feed in self.network.feeds if feed in self.truth):
+            for place, one in enumerate(self.recording.inner):
+                pairs = (pair for pair, _ in self.views(place)) if one.step else ()
+                if match := next((pair for pair in pairs if self.is_rounded(pair, self.truth[feed])), None):
+                    found[feed] = match
+                    break
+        places = range(len(self.recording.inner), len(self.tensors))
+        for place, fetch in zip(places, self.network.fetches, strict=False):
+            if fetch in self.truth:
+                as_it_is = self.tensors[place].values.shape == self.truth[fetch].shape
+                found[fetch] = Pair(place) if as_it_is else self.closest_view(place, fetch) or Pair(place)
+        return found
+
+    def is_rounded(self, pair: Pair, wanted: Array) -> bool:
+        return wanted.dtype.kind == "f" and own_error.error(pair.tensor(self.recording, wanted), wanted) == 0
+
+    @cached_property
+    def inner_places(self) -> list[int]:
+        """The engine's tensors that are not one of its ends over again."""
+        ends = [self.tensors[pair.place].values for pair in self.ends.values()]
+        return [
+            place for place, one in enumerate(self.recording.inner) if not any(is_copy(one.values, end) for end in ends)
+        ]
+
+    def by_name(self) -> dict[str, Pair]:
+        """Of several tensors that bear one node's name, the closest counts."""
+        names, claims = Names(self.network), defaultdict(list)
+        for place in self.inner_places:
+            shapes = {squeezed(view.shape) for _, view in self.views(place)}
+            fitting = {name for name, values in self.truth.items() if squeezed(values.shape) in shapes}
+            node = names.node_for(self.tensors[place].name, fitting.__contains__)
+            if node and (pair := self.closest_view(place, node)):
+                claims[node].append(pair)
+
+        def distance(node: str, pair: Pair) -> float:
+            return float(
+                abs(glimpse(pair.tensor(self.recording, self.truth[node]).values) - glimpse(self.truth[node])).sum()
+            )
+
+        return {node: min(reversed(pairs), key=lambda pair: distance(node, pair)) for node, pairs in claims.items()}
+
+    def unpaired(self, survey: Survey) -> list[int]:
+        taken = {pair.place for pair in survey.pairs.values()}
+        return [place for place in self.inner_places if place not in taken]
+
+    def holds(self, got: Inner, wanted: Array) -> bool:
+        """Whether the values agree, and are varied enough for that to mean something."""
+        with np.errstate(all="ignore"):
+            finite = np.isfinite(wanted)
+            deviation = wanted[finite].astype(float).clip(*got.span).std() if finite.any() else 0
+        return bool(deviation > got.step / 2 and own_error.error(got, wanted) <= self.limit / 2)
+
+    def matches(self, survey: Survey) -> dict[str, Pair]:
+        """The unpaired tensors of the engine that hold what the reference computes for one of its own."""
+        by_shape, found = defaultdict(list), {}
+        for name, values in survey.own.items():
+            if values.size >= FEWEST_ELEMENTS:
+                by_shape[squeezed(values.shape)].append(name)
+        glimpses: dict[str, Array] = {}
+        for place in self.unpaired(survey):
+            ranked = []
+            for pair, view in self.views(place):
+                names = by_shape.get(squeezed(view.shape), [])
+                glimpses |= {name: glimpse(survey.own[name]) for name in names if name not in glimpses}
+                seen, span = glimpse(view), self.tensors[place].span
+                for name in names:
+                    # Of nodes that are as close, the one at which a layer ends is the likeliest.
+                    distances = abs(seen - glimpses[name].clip(*span)).sum(), abs(seen - glimpses[name]).sum()
+                    goes_on = name in self.network.fused_into and name not in survey.pairs
+                    ranked.append(((*distances, goes_on), name, pair))
+            if ranked:
+                _, name, pair = min(ranked, key=lambda entry: entry[0])
+                is_free = name not in survey.pairs and self.network.sources[name]
+                if is_free and self.holds(pair.tensor(self.recording, survey.own[name]), survey.own[name]):
+                    found[name] = pair
+        return found
+
+    def extended(self, survey: Survey) -> Survey:
+        """With all that matches. Each round can match more, since it starts from more of the engine's values."""
+        while more := self.matches(survey):
+            survey = self.survey(survey.pairs | more)
+        return survey
+
+    def soundness(self, survey: Survey) -> int:
+        """How many different tensors the engine is seen to compute rightly. Copies prove nothing."""
+        prints = {layer.name: fingerprint(survey.shown[layer.name].values) for layer in survey.layers}
+        wrong = {prints[layer.name] for layer in survey.over(self.limit)}
+        return len(set(prints.values()) - wrong)
+
+    def trials(self, survey: Survey) -> Iterator[dict[str, Pair]]:
+        """Guesses at the first op in a stretch that went wrong."""
+        suspects = {node for layer in survey.over(self.limit) for node in layer.nodes}
+        nodes = [name for name in self.network.visible if name in suspects and name not in survey.pairs]
+        paired = {fingerprint(one.values) for one in survey.shown.values()}
+        places = [place for place in self.unpaired(survey) if fingerprint(self.tensors[place].values) not in paired]
+        for node in (node for node in nodes if node not in self.network.fused_into):
+            for place in places:
+                for pair, view in self.views(place):
+                    if view.size >= FEWEST_ELEMENTS and squeezed(view.shape) == squeezed(survey.own[node].shape):
+                        yield {node: pair}
+
+    def past_faults(self, survey: Survey) -> Survey:
+        survey = self.extended(survey)
+        for guess in itertools.islice(self.trials(survey), MOST_TRIALS):
+            trial = self.extended(self.survey(survey.pairs | guess))
+            if self.soundness(trial) > self.soundness(survey):
+                return self.past_faults(trial)
+        return survey
+
+    def best(self) -> Survey:
+        """Names decide, unless more of the engine's ops turn out to be right without them."""
+        named = self.by_name()
+        survey = self.past_faults(self.survey(named | self.ends))
+        if named and survey.over(self.limit):
+            survey = max(survey, self.past_faults(self.survey(self.ends)), key=self.soundness)
+        labels = self.network.labels({layer.name: layer.nodes for layer in survey.layers})
+        ops = self.engines_names(survey)
+        layers = [replace(layer, label=labels[layer.name], ops=ops[layer.name]) for layer in survey.layers]
+        return replace(survey, layers=layers)
+
+    def engines_names(self, survey: Survey) -> dict[str, list[str]]:
+        """An output goes by the name of the inner tensor that holds the same, and by the node that computes it."""
+        found = {}
+        for layer in survey.layers:
+            own = self.tensors[survey.pairs[layer.name].place]
+            names = [own.name]
+            if layer.name in self.network.fetches:
+                names = [one.name for one in self.recording.inner if is_copy(one.values, own.values)][-1:]
+                names += self.network.working(layer.nodes)[-1:]
+            found[layer.name] = [part for name in names for part in name.split(";")]
+        return found

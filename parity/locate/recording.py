@@ -1,0 +1,71 @@
+"""Records every tensor inside the engine, for a few samples.
+
+The engine runs in a process of its own: one that reads past its buffers, as MNN 3.6.1 does for a depth multiplier,
+would otherwise take the comparison down with it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from parity import engines
+from parity.core import disk, tensors, workdir
+from parity.core.keys import Config
+from parity.core.tensors import Array, Inner
+
+MOST_ELEMENTS = 2**25  # in all samples together
+FEWEST_SAMPLES = 4  # that are recorded however large they are
+
+
+@dataclass(frozen=True)
+class Recording:
+    sample: list[Array]  # the model's inputs
+    inner: list[Inner]
+    outputs: list[Inner]  # in the order of the reference's
+
+
+def record(config: Config, converted: Path, reference: Path, sample: int) -> Recording:
+    engine = cast(engines.ShowsTensors, engines.load(config.engine))
+    values = tensors.load_sample(reference / "inputs", sample)
+    inner, results = engine.inner(config, converted, reference, list(values))
+    numeric = [one for one in inner if one.values.dtype.kind in "biuf"]
+    return Recording(values, numeric, [Inner("", *result) for result in results])
+
+
+def save(folder: Path, recording: Recording) -> None:
+    """The list comes last, so a recording that has one is whole."""
+    folder.mkdir(parents=True)
+    every = [*recording.inner, *recording.outputs]
+    np.savez(folder / "sample.npz", *recording.sample)
+    np.savez(folder / "tensors.npz", *(one.values for one in every))
+    listed = [[one.name, float(one.step), [str(float(end)) for end in one.span]] for one in every]
+    disk.write_json(folder / "list.json", {"tensors": listed, "inner": len(recording.inner)})
+
+
+def write(run_folder: str, *samples: str) -> None:
+    """The first samples of these, as many as fit."""
+    run, elements = workdir.load(run_folder), 0
+    for at, sample in enumerate(samples):
+        recording = record(run.config, run.converted, run.reference, int(sample))
+        save(run.folder / f"recordings/{at:03}", recording)
+        elements += sum(one.values.size for one in recording.inner)
+        if elements > MOST_ELEMENTS and at + 1 >= FEWEST_SAMPLES:
+            return
+
+
+def arrays_in(file: Path) -> list[Array]:
+    with np.load(file) as archive:
+        return [archive[name] for name in archive.files]
+
+
+def read(folder: Path) -> Iterator[Recording]:
+    for file in sorted(folder.glob("*/list.json")):
+        listed = disk.read_json(file)
+        entries = zip(listed["tensors"], arrays_in(file.with_name("tensors.npz")), strict=True)
+        every = [Inner(name, values, step, (float(low), float(high))) for (name, step, (low, high)), values in entries]
+        yield Recording(arrays_in(file.with_name("sample.npz")), every[: listed["inner"]], every[listed["inner"] :])
