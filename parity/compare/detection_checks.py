@@ -15,7 +15,9 @@ from parity.compare.rules import Precision
 from parity.core.tensors import Array
 from parity.core.wording import count_of
 
-FEWEST_FOR_A_PATTERN = 5
+FEWEST_FOR_A_PATTERN = 10
+FEWEST_OF_A_CLASS = 5
+LOWEST_SCORES = 5  # that show how fine the steps of a side's scores are
 STEADY = 0.9  # the share of boxes that have to move the same way
 SHIFT = 0.2  # of the limit on a box's move, when nearly all boxes move by it together
 # Faults in the order of a box's numbers, and the order that undoes each.
@@ -54,7 +56,7 @@ def differences(case: Comparison) -> str:
         (int(too_far.sum()), f"moved by over {box} of its size", f"moved by over {box} of their size"),
         (int(rescored.sum()), f"has a score off by over {score}", f"have a score off by over {score}"),
     ]
-    found = " and ".join(boxes_phrase(*count) for count in counts if count[0])
+    found = ", ".join(boxes_phrase(*count) for count in counts if count[0])
     where = f"in {sum(bool(picture.faults) for picture in pictures):,} of {count_of(len(pictures), 'picture')}"
     return f"{found}, {where} (the reference finds {case.total:,})"
 
@@ -87,10 +89,10 @@ def same_threshold(case: Comparison) -> Decision | None:
     got = np.concatenate([picture.pairs.actual.scores for picture in case.pictures])
     wanted = np.concatenate([picture.pairs.expected.scores for picture in case.pictures])
     for own, other in (got, wanted), (wanted, got):
-        if len(levels := np.unique(own)[:FEWEST_FOR_A_PATTERN]) < 2:
+        if len(levels := np.unique(own)[:LOWEST_SCORES]) < 2:
             continue
         reach = levels[0] - 2 * np.diff(levels).max() - detections.NEAREST * case.scale.top_score
-        if min((other < reach).sum(), len(other) - len(own)) >= 2 * FEWEST_FOR_A_PATTERN:
+        if min((other < reach).sum(), len(other) - len(own)) >= FEWEST_FOR_A_PATTERN:
             what = f"its lowest score is {got.min():.3g} and the reference's {wanted.min():.3g}"
             counts = f"it finds {len(got):,} boxes and not {len(wanted):,}"
             return fails(f"{what}, and {counts}", "check the score threshold and the most boxes allowed")
@@ -118,16 +120,25 @@ def class_offset(case: Comparison) -> float:
     return next((offset for offset, count in offsets.items() if count > max(case.total / 2, 1)), 0)
 
 
+def is_padded(case: Comparison) -> bool:
+    """Whether most extra boxes are copies of one another."""
+    extras = [one.pairs.actual.places[one.pairs.extra] for one in case.pictures if len(one.pairs.extra) > 1]
+    return sum(len(places) - len(np.unique(places, axis=0)) for places in extras) > case.faults / 2
+
+
 def few_boxes_differ(case: Comparison) -> Decision | None:
     rate = allowed_rate(case.limits.precision)
-    if case.faults <= rate * case.total:
+    if case.faults <= rate * case.judged:
         return None
-    found, sound_rate = differences(case), rate * decisions.SOUND_RATE / decisions.RATE_LIMIT
-    if rate and case.total and decisions.chance_of_at_least(case.faults, case.total, sound_rate) > 0.08:
-        doubt = "which so few cannot tell from rounding; give more pictures"
+    found = differences(case)
+    if rate and case.judged and decisions.chance_of_at_least(case.faults, case.judged, rate) > 0.05:
+        doubt = f"which is too near the {rate:.1%} that rounding may change; give more pictures"
         return Decision("inconclusive", f"gives other detections than the reference: {found}, {doubt}.")
     if what := reordering(case):
         return fails(found, f"{what}, so put the numbers of a box in the reference's order", "layout")
+    if is_padded(case):  # LiteRT 2.4.1 does so for tf.image.non_max_suppression.
+        remedy = "have the model pad the list itself and give its count, as NonMaxSuppressionV4 does"
+        return fails(found, f"the engine fills its list with copies of one box, so {remedy}")
     if offset := class_offset(case):
         return fails(found, f"the classes are off by {offset:+g}, so check whether the background counts as one")
     return fails(found, "check the score threshold, the suppression of overlaps and the layers before them")
@@ -141,23 +152,18 @@ def no_class_is_lost(case: Comparison) -> Decision | None:
         sure.update(picture.pairs.expected.classes[picture.expected != "threshold"].tolist())
         lost.update(picture.pairs.expected.classes[picture.expected == "unmatched"].tolist())
     for label, count in lost.most_common():
-        if count >= FEWEST_FOR_A_PATTERN and count > sure[label] / 2:
+        if count >= FEWEST_OF_A_CLASS and count > sure[label] / 2:
             return fails(f"class {label:g} loses {count} of its {sure[label]} boxes", "check the class scores")
     return None
 
 
 def something_is_detected(case: Comparison) -> Decision | None:
-    if len(case.expected) > case.total / 2:
+    if case.clear or 0 < len(case.expected) == case.total:
         return None
-    if not case.total:
-        found = (
-            f"has nothing to compare, since the reference detects nothing in {count_of(len(case.pictures), 'picture')}"
-        )
-    else:
-        found = (
-            f"matches in only {len(case.expected):,} of {case.total:,} boxes, and the rest sit at the score threshold"
-        )
-    return Decision("inconclusive", f"{found}; give pictures with clear objects in them as INPUT_DATA.")
+    where = f"in {count_of(len(case.pictures), 'picture')}"
+    what = "only boxes at its score threshold" if case.total else "nothing"
+    remedy = "give pictures with clear objects in them as INPUT_DATA"
+    return Decision("inconclusive", f"has nothing to compare, since the reference detects {what} {where}; {remedy}.")
 
 
 CHECKS: list[Callable[[Comparison], Decision | None]] = [

@@ -61,6 +61,7 @@ class Comparison:
     limits: Limits
     actual: Boxes  # the matched ones of all pictures
     expected: Boxes  # and their partners
+    clear: int  # how many of those score well above the threshold
 
     @property
     def box_moves(self) -> Array:
@@ -73,6 +74,11 @@ class Comparison:
     @property
     def total(self) -> int:
         return sum(len(picture.expected) for picture in self.pictures)
+
+    @property
+    def judged(self) -> int:
+        """The reference's boxes, without those that went at the threshold."""
+        return sum(int((picture.expected != "threshold").sum()) for picture in self.pictures)
 
     @property
     def faults(self) -> int:
@@ -120,9 +126,13 @@ def compare(actual: Sequence[Boxes], expected: Sequence[Boxes], limits: Limits, 
     noise = float(abs(got.scores - wanted.scores).max(initial=0)) / scale.top_score
     margin = max(NEAREST, min(2 * noise, FURTHEST, limits.score)) * scale.top_score
     threshold = threshold_of(boxes.joined(actual), float(all_expected.scores.min(initial=lowest)), scale, margin)
+    if len(all_expected) and threshold < all_expected.scores.max():  # Scores may all lie close together.
+        margin = min(margin, float(all_expected.scores.max() - threshold) / 4)
     room = max(map(len, expected))
     pictures = [states(pairs, scale, limits, threshold, margin, room) for pairs in paired]
-    return Comparison(pictures, scale, limits, got, wanted)
+    return Comparison(
+        pictures, scale, limits, got, wanted, len(wanted) - int((wanted.scores < threshold + margin).sum())
+    )
 
 
 def badness(picture: Judged, scale: Scale) -> tuple[int, int, float, int]:
@@ -160,6 +170,7 @@ def summary(case: Comparison, places: Sequence[tuple[int, int]]) -> Detections:
         median_box_move=float(median(box_moves)),
         largest_score_move=float(score_moves.max()),
         median_score_move=float(median(score_moves)),
+        differing=[[sample, one.faults] for (sample, _), one in zip(places, pictures, strict=True) if one.faults],
         box_form="corners" if case.scale.has_corners else "size",
         worst=Picture(*places[at], *shown) if any(shown) else None,
     )

@@ -85,6 +85,7 @@ class Detections:
     median_box_move: float = 0
     largest_score_move: float = 0
     median_score_move: float = 0
+    differing: list[list[int]] = field(default_factory=list)  # each picture's sample and wrong boxes, if it has any
     box_form: str = "corners"  # or "size": a point, then the two sizes
     columns: list[str] | None = optional()  # how the rows of a single output were read
     worst: Picture | None = optional()

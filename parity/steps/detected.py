@@ -134,12 +134,12 @@ def judge(config: Config, precision: str, reference: Path, folder: Path, report:
     if decision.verdict == "pass" and case.faults:
         rate = f"within the {detection_checks.allowed_rate(limits.precision):.1%} that {precision} may change"
         report = report.with_notes(f"{detection_checks.differences(case)}, which is {rate}")
-    wrong = {at for (at, _), picture in zip(places, case.pictures, strict=True) if picture.faults}
+    wrong = {sample for sample, _ in found.differing}
     return with_decision(
         report,
         names,
         decision,
-        value=case.faults / max(case.total, 1),
+        value=case.faults / max(case.judged, 1),
         limit=detection_checks.allowed_rate(limits.precision),
         wrong_sample=found.worst.sample if found.worst else None,
         wrong_samples=len(wrong) if wrong and decision.verdict == "fail" else None,
