@@ -53,7 +53,7 @@ MODULES = {
     "process": ["core.process", "core.errors"],
     "provide_runner": ["device.find_runner"],
     "raw_runners": ["device.runner_commands"],
-    "reference": ["steps.expected"],
+    "reference": ["steps.expected", "steps.stand_in", "steps.reference"],
     "run": ["core.workdir", "steps.start"],
     "saved": ["commands.saved_tensors"],
     "script": ["commands.script"],

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parity.core import config, process, workdir
+from parity.commands import setup
+from parity.core import config, model_files, process, workdir
 from parity.core.errors import Error, NeedsSetting
 from parity.core.wording import printable, show_shape
 from parity.steps import start
@@ -22,9 +23,11 @@ ADVICE = """
 # The range that the model was trained on; -1,1 if not set.
 #INPUT_RANGE=0,255
 
-# litert, mnn, paddle, mace, onnx or mpspdz; local, cpu, gpu or dsp; fp32, fp16 or int8.
-ENGINE=litert
+# litert, mnn, paddle, mace, onnx or mpspdz.
+ENGINE={engine}
+# local for this machine, or a device's cpu, gpu or dsp.
 RUNTIME=local
+# fp32, fp16, int8, dynamic or int16.
 #PRECISION=int8
 """
 
@@ -40,11 +43,11 @@ def describe(run_folder: str) -> None:
     """In a child: the lines of a config that the model itself decides."""
     from parity.core.tensors import Spec
     from parity.data import samples
-    from parity.sources import loader
+    from parity.steps import source
 
     settings = workdir.load(run_folder).config
     try:
-        model = loader.load(settings)
+        model = source.load(settings)
         results = model.compute(samples.judged(model.inputs, settings).sample(0))
         outputs = [Spec(name, one.shape, one.dtype) for name, one in zip(model.outputs, results, strict=True)]
         lines = lines_for("INPUT", model.inputs) + lines_for("OUTPUT", outputs)
@@ -56,19 +59,33 @@ def describe(run_folder: str) -> None:
 def init(file: str, *assignments: str) -> None:
     typed = config.split(assignments)
     if not (model := typed.pop("MODEL", "")):
-        raise Error("Name the TensorFlow model: make init MODEL=path")
+        raise Error("Name the original model: make init MODEL=path")
     if os.path.lexists(file):
         raise Error(f"{file} exists already; name a new file with CONFIG=.")
     with tempfile.TemporaryDirectory() as scratch:
-        typed |= {"TF_MODEL_FILE_PATH": model, "BUILD_DIR": scratch}
+        is_file = Path(model).suffix.lower() in model_files.CONVERTED_SUFFIXES
+        model_key = "REFERENCE_MODEL" if is_file else "TF_MODEL_FILE_PATH"
+        typed |= {model_key: model, "BUILD_DIR": scratch}
         with start.opened(os.devnull, *(f"{key}={value}" for key, value in typed.items())) as run:
+            if is_file:
+                setup.install(run.config.engine, None)
+            engine = run.config.engine
             process.call_logged(process.command_for(describe, run.folder), "Reading the model")
-            path = os.path.relpath(str(run.config.tf_model_file_path), Path(file).absolute().parent)
+            path = os.path.relpath(str(run.config.original), Path(file).absolute().parent)
             declared = (run.folder / "lines").read_text(encoding="utf-8")
     head = "# Bash sources this file, and paths start from its folder. `make help` lists every key.\n"
-    head += f"TF_MODEL_FILE_PATH={shlex.quote(path)}\n"
-    if typed.get("SIGNATURE"):
-        head += f"SIGNATURE={shlex.quote(typed['SIGNATURE'])}\n"
+    head += f"{model_key}={shlex.quote(path)}\n"
+    for key in "SIGNATURE", "TRUST_MODEL":
+        if typed.get(key):
+            head += f"{key}={shlex.quote(typed[key])}\n"
+    if code := typed.get("CUSTOM_OBJECTS"):
+        head += f"CUSTOM_OBJECTS={shlex.quote(os.path.relpath(code, Path(file).absolute().parent))}\n"
+    if is_file:
+        head += (
+            "# The file to judge against it. Without one, set PRECISION, ENGINE or RUNTIME below.\n#CONVERTED_MODEL=\n"
+        )
     Path(file).parent.mkdir(parents=True, exist_ok=True)
-    Path(file).write_text(f"{head}\n{declared}{ADVICE}", encoding="utf-8", errors="surrogateescape")
+    Path(file).write_text(
+        f"{head}\n{declared}{ADVICE.format(engine=engine)}", encoding="utf-8", errors="surrogateescape"
+    )
     print(f"Wrote {file}")

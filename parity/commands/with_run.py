@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from parity import engines
 from parity.commands import script, setup
 from parity.core import cache, process
 from parity.core.paths import VENV
@@ -36,6 +37,8 @@ def with_run(file: str, *words: str) -> int:
     assignments, command = script.split_command(words)
     with start.opened(file, *assignments) as run:
         setup.install(run.config.engine, run.config.engine_python)
+        if own := engines.of_reference(run.config):
+            setup.install(own.engine, None)
         command += [f"--assume-old={target}" for target in cached_steps(run)]
         # The chain is a Make of its own, with two jobs, whatever flags the outer one was given.
         status = process.in_foreground(command, {"PARITY_RUN": str(run.folder), "MAKEFLAGS": "", "MAKELEVEL": ""})

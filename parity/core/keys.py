@@ -22,6 +22,7 @@ QUANTISED = ("int8", "dynamic", "int16")
 ABIS = ("arm64-v8a", "armeabi-v7a", "x86_64", "x86")
 RULES = ("auto", "abs", "max", "cosine")
 ENGINES = sorted(file.stem for file in (PACKAGE / "engines").glob("[a-z]*.py"))
+RESIZING_ENGINES = ("litert", "mnn", "onnx")  # Their files can leave a size open.
 
 
 class Affects(enum.Flag):
@@ -225,7 +226,9 @@ class Config:
         values.names, Affects.VERDICT, "The outputs boxes,scores,classes[,count], or the one that holds such rows"
     )
     out_values: str | None = key(values.text, Affects.REFERENCE, "Expected values that stand in for TensorFlow")
-    expected_data: Path | None = key(values.path, Affects.REFERENCE, "MNN's output.mnn, to stand in for TensorFlow")
+    expected_data: list[Source | None] | None = key(
+        values.each(values.source), Affects.REFERENCE, "Per output: saved values that stand in for the model"
+    )
 
     android_serial: str | None = key(
         values.text, Affects.RUN, "Which device; adb's own variable is honoured too", of_machine=True
@@ -302,6 +305,19 @@ class Config:
     @property
     def quantises(self) -> bool:
         return self.wanted_precision in QUANTISED and not self.converted_model
+
+    @property
+    def takes_any_size(self) -> bool:
+        return self.engine in RESIZING_ENGINES
+
+    @property
+    def original(self) -> Path | None:
+        return self.tf_model_file_path or self.reference_model
+
+    @property
+    def may_transpose(self) -> bool:
+        """A TensorFlow model's conversions keep its layout. With another reference, a supplied file may not."""
+        return bool(self.converted_model) and not self.tf_model_file_path
 
     @property
     def device_name(self) -> str | None:

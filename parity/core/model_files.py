@@ -9,15 +9,39 @@ from parity.core.errors import Error
 from parity.core.keys import Config
 
 SAVED_MODEL_PARTS = ("saved_model.pb*", "variables/*", "assets/**/*")
+CONVERTED_SUFFIXES = (".tflite", ".onnx")
+FUNCTION_SUFFIX = ".function"  # of the file that stands for a Python function, which parity.validate was given
+
+
+def reference_file(path: Path) -> Path:
+    if not path.is_file():
+        raise Error(f"There is no file at {path}; correct REFERENCE_MODEL, or name a SavedModel in TF_MODEL_FILE_PATH.")
+    return path
+
+
+def is_converted(path: Path) -> bool:
+    """Whether it is an engine's file, whatever its name."""
+    with path.open("rb") as stream:
+        return path.suffix.lower() in CONVERTED_SUFFIXES or stream.read(8)[4:] == b"TFL3"
 
 
 def model_path(config: Config) -> Path:
     """The model's file, or a SavedModel's folder."""
+    if config.reference_model and config.tf_model_file_path:
+        remedy = "keep one, or write TF_MODEL_FILE_PATH= on the command line to empty the config's"
+        raise Error(f"TF_MODEL_FILE_PATH and REFERENCE_MODEL both name the original; {remedy}.")
+    if config.reference_model:
+        return reference_file(config.reference_model)
     path = config.tf_model_file_path
     if not path:
-        raise Error("TF_MODEL_FILE_PATH is not set; name the TensorFlow model in the config.")
+        raise Error(
+            "TF_MODEL_FILE_PATH is not set; name the TensorFlow model, or a .tflite or .onnx in REFERENCE_MODEL."
+        )
     if not path.exists():
         raise Error(f"There is no model at {path}; correct TF_MODEL_FILE_PATH.")
+    if path.is_file() and is_converted(path):
+        remedy = "name it in REFERENCE_MODEL to use it as the original, or in CONVERTED_MODEL to judge it"
+        raise Error(f"{path} is a converted model, and TF_MODEL_FILE_PATH takes TensorFlow's own; {remedy}.")
     if path.name in ("saved_model.pb", "saved_model.pbtxt"):
         return path.parent
     if path.is_dir() and not any(path.glob("saved_model.pb*")):

@@ -167,6 +167,7 @@ class Output:
     magnitude: float | None = optional()
     spread: float | Absent | None = ABSENT
     top1: Agreement | None = optional()
+    classifier: bool | None = optional()  # its rows are probabilities, or its name says that they are class scores
     passing_tolerance: float | Absent | None = ABSENT
     wrong_samples: int | None = optional()
     wrong_sample: int | None = optional()  # one of them, if `worst` does not lie in one

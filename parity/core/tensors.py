@@ -37,6 +37,11 @@ class Spec:
     span: tuple[float, float] | None = None
     is_mask: bool = False  # it takes only 0 and 1
     declared: Any = None  # the shape as the model has it, once `shape` has been settled
+    varying: tuple[int, ...] = ()  # the axes on which the user's samples differ in size; `shape` is the first one's
+
+    @property
+    def open_shape(self) -> tuple[int | None, ...]:
+        return tuple(None if axis in self.varying else size for axis, size in enumerate(self.shape))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from parity.core.errors import Error
 from parity.core.keys import KEYS
 
-MODEL_KEYS = ("TF_MODEL_FILE_PATH", "CONVERTED_MODEL")
+MODEL_KEYS = ("TF_MODEL_FILE_PATH", "REFERENCE_MODEL", "CONVERTED_MODEL")
 MODEL_SUFFIXES = (".pb", ".pbtxt", ".keras", ".h5", ".hdf5", ".tflite", ".onnx", ".mnn", ".nb")
 ASSIGNMENT = r"""(?:^|\s)([A-Za-z_]\w*)\+?=((?:[^\s'"]|"[^"]*"|'[^']*')*)"""
 DECLARATION = r"(?:(?:export|declare|readonly|typeset)\s+(?:-\w+\s+)*)?[A-Za-z_]\w*\+?="

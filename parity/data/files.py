@@ -1,8 +1,12 @@
-"""One input's samples from one of the user's files: .npy, text, a picture or raw bytes."""
+"""One input's samples from one of the user's files: .npy, .npz, text, a picture or raw bytes."""
 
 from __future__ import annotations
 
+import contextlib
 import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +16,7 @@ from parity.core import tensors
 from parity.core.errors import Error, gist
 from parity.core.keys import MAX_SAMPLES, Config
 from parity.core.tensors import Array, Spec, Tensor
+from parity.core.values import Source
 from parity.data import generate, mnn_variables, text
 
 # What Pillow reads, but for suffixes that people also give to raw tensors, such as .rgb and .bw.
@@ -31,8 +36,8 @@ PICTURES: tuple[str, ...] = (
     ".dib",
 )
 PICTURES += (".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".pcx", ".ico", ".qoi", ".psd")
-ARRAYS = (".npy", ".mnn")
-UNREAD = (".npz", ".heic", ".wav", ".json", ".xlsx", ".pkl")
+ARRAYS = (".npy", ".npz", ".mnn")
+UNREAD = (".heic", ".wav", ".json", ".xlsx", ".pkl")
 
 
 def decode(file: Path) -> Array:
@@ -51,17 +56,31 @@ def decode(file: Path) -> Array:
     return np.asarray(image.convert("RGB"))
 
 
-def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -> Array:
-    import tensorflow as tf
+def resized(pixels: Array, size: tuple[int, ...], config: Config) -> Array:
+    """Shrinking without smoothing turns fur into noise. But saved values come from programs that do so, like OpenCV."""
+    if config.tf_model_file_path:
+        import tensorflow as tf
 
+        return np.asarray(tf.image.resize(pixels, size, antialias=not config.stands_in))
+    from PIL import Image
+
+    height, width = size
+    planes = [Image.fromarray(pixels[..., channel].astype(np.float32)) for channel in range(3)]
+    if config.stands_in:
+        whole = (0, 0, *planes[0].size)
+        planes = [
+            one.transform((width, height), Image.Transform.EXTENT, whole, Image.Resampling.BILINEAR) for one in planes
+        ]
+    return np.dstack([np.asarray(one.resize((width, height), Image.Resampling.BILINEAR)) for one in planes])
+
+
+def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -> Array:
     shape = (*spec.shape, 1) if len(spec.shape) == 2 else spec.shape
     axis = generate.channel_axis(shape)
     if axis is None:
         raise Error(f"{file} is a picture, but {spec.name} has shape {list(spec.shape)}; give it .npy, text or raw.")
     last, channels = axis == len(shape) - 1, shape[axis]
-    # Shrinking without smoothing turns fur into noise. But inline values come from programs that do so, as OpenCV does.
-    size = shape[-3:-1] if last else shape[-2:]
-    pixels = tf.image.resize(decode(file), size, antialias=not config.stands_in).numpy().clip(0, 255) / 255
+    pixels = resized(decode(file), shape[-3:-1] if last else shape[-2:], config).clip(0, 255) / 255
     if channels == 1:
         pixels = pixels @ np.array([[0.299], [0.587], [0.114]])
     elif channels == 4:
@@ -81,13 +100,41 @@ def picture(file: Path, spec: Spec, span: tuple[float, float], config: Config) -
     return tensors.cast(pixels if spec.dtype.kind == "f" else np.rint(pixels), spec.dtype, file)
 
 
+@contextlib.contextmanager
+def opened_npz(file: Path) -> Iterator[Mapping[str, Array]]:
+    try:
+        with np.lib.npyio.NpzFile(file.open("rb"), own_fid=True, allow_pickle=False) as saved:
+            yield saved
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as problem:
+        raise Error(
+            f"{file} is not a whole .npz of numbers ({gist(problem)}); save it again with numpy.savez."
+        ) from None
+
+
+def names_in(source: Source) -> list[str]:
+    """The names of the arrays, if this is an .npz that is given for no tensor in particular."""
+    if source.name or not source.files or source.files[0].suffix.lower() != ".npz":
+        return []
+    with opened_npz(source.files[0]) as saved:
+        return list(saved)
+
+
+def named_array(saved: Mapping[str, Array], name: str, file: Path) -> Array:
+    if name not in saved and len(saved) != 1:
+        raise Error(f"{file} holds {', '.join(saved) or 'nothing'}, but not {name}; save its values under that name.")
+    array = np.asarray(saved[name if name in saved else next(iter(saved))], order="C")
+    if array.dtype.kind not in "biufc":
+        raise Error(f"{file} holds {array.dtype} for {name}, not numbers; save it again as a numeric array.")
+    return array
+
+
 def array_in(file: Path, spec: Spec, config: Config) -> Tensor:
     if file.suffix.lower() == ".npy":
         return tensors.open_npy(file)
-    found = mnn_variables.read(file, config)
-    if spec.name not in found and len(found) > 1:
-        raise Error(f"{file} holds {', '.join(found)}, but not {spec.name}; name its variables as the inputs.")
-    return found.get(spec.name, next(iter(found.values())))
+    if file.suffix.lower() == ".mnn":
+        return named_array(mnn_variables.read(file, config), spec.name, file)
+    with opened_npz(file) as saved:
+        return named_array(saved, spec.name, file)
 
 
 def shape_in(file: Path, spec: Spec, config: Config) -> tuple[int, ...] | None:
@@ -107,6 +154,16 @@ def shape_in(file: Path, spec: Spec, config: Config) -> tuple[int, ...] | None:
     if len(declared) > 1 and abs(len(shape) - len(declared)) <= 1:  # one sample without its batch axis, or a stack
         return 1, *shape[1 - len(declared) :]
     return shape
+
+
+def at_own_size(file: Path, spec: Spec, config: Config) -> Spec:
+    """Where samples differ in size, each file says what its own is."""
+    seen = shape_in(file, replace(spec, shape=spec.open_shape), config) if spec.varying else None
+    if not seen or len(seen) != len(spec.shape):
+        return spec
+    return replace(
+        spec, shape=tuple(seen[axis] if axis in spec.varying else size for axis, size in enumerate(spec.shape))
+    )
 
 
 def rows(stack: Tensor, spec: Spec) -> list[Tensor]:
@@ -135,7 +192,7 @@ def read_samples(file: Path, spec: Spec, config: Config) -> tuple[list[Tensor], 
     stack: Tensor
     notes: list[str] = []
     if suffix in UNREAD:
-        raise Error(f"{file} is of a kind that is not read; give .npy, text, raw bytes or pictures.")
+        raise Error(f"{file} is of a kind that is not read; give .npy, .npz, text, raw bytes or pictures.")
     if suffix in ARRAYS:
         stack = array_in(file, spec, config)
         if not holds_samples(stack, spec):

@@ -23,19 +23,36 @@ ENOUGH_TO_SPLIT = 16
 def sources(given: list[Source | None] | None, specs: list[Spec], key: str = "INPUT_DATA") -> list[Source | None]:
     """Each input's entry in INPUT_DATA, whether it was given by position or by name."""
     entries, names = given or [], [spec.name for spec in specs]
-    if len(entries) == 1 and entries[0] and holds_every_input(entries[0]):
+    if len(entries) == 1 and entries[0] and holds_every_input(entries[0], names):
         return entries * len(specs)
+    shared = [source for source in entries if source and set(files.names_in(source)) & set(names)]
+    entries = [source for source in entries if source not in shared]
     found = spread_over([None if source and source.name else source for source in entries], names, key)
     for source in entries:
         if source and source.name:
             if source.name not in names or found[names.index(source.name)]:
                 raise Error(f"{key} names {source.name}; name each of these inputs at most once: {', '.join(names)}.")
             found[names.index(source.name)] = source
+    for source in shared:
+        found = [
+            own or (source if name in files.names_in(source) else None) for name, own in zip(names, found, strict=True)
+        ]
+    if shared and None in found:
+        held, lacking = ", ".join(files.names_in(shared[0])), names[found.index(None)]
+        raise Error(
+            f"{shared[0].files[0]} holds {held}, but not {lacking}; save that too, or add :{lacking}=... to {key}."
+        )
     return found
 
 
-def holds_every_input(source: Source) -> bool:
-    return not source.name and bool(source.files) and source.files[0].suffix == ".mnn"
+def holds_every_input(source: Source, names: list[str]) -> bool:
+    if source.name or not source.files:
+        return False
+    if (held := files.names_in(source)) and len(names) > 1 and not set(held) & set(names):
+        raise Error(
+            f"{source.files[0]} holds {', '.join(held)}; save its arrays under these names: {', '.join(names)}."
+        )
+    return source.files[0].suffix == ".mnn"
 
 
 def is_signal(spec: Spec) -> bool:
@@ -73,7 +90,9 @@ class Feed:
         if not self.real:
             return generate.sample(self.spec, self.span or generate.default_span(self.spec), random)
         real = self.real[index % len(self.real)]()
-        return generate.companion(real, self.spec, self.span, random) if generated and not self.fixed else real
+        if self.fixed or not generated:
+            return real
+        return generate.companion(real, replace(self.spec, shape=real.shape), self.span, random)
 
 
 def feed(spec: Spec, source: Source | None, span: tuple[float, float] | None, config: Config) -> Feed:
@@ -88,10 +107,11 @@ def feed(spec: Spec, source: Source | None, span: tuple[float, float] | None, co
     real: list[Callable[[], Array]] = []
     notes: tuple[str, ...] = ()
     for file in source.files if source else []:
+        own = files.at_own_size(file, spec, config)
         if file.suffix.lower() in files.PICTURES:
-            real.append(partial(files.picture, file, spec, span or generate.default_span(spec), config))
+            real.append(partial(files.picture, file, own, span or generate.default_span(spec), config))
         else:
-            stack, file_notes = files.read_samples(file, spec, config)
+            stack, file_notes = files.read_samples(file, own, config)
             real += [partial(converted, tensor, file) for tensor in stack]
             notes = notes or tuple(file_notes)  # The first file speaks for the others of its folder.
     # One saved size or rate is a setting of the model, like a literal.

@@ -5,11 +5,15 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
+import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from parity.core import model_files
+from parity.core.config import Given, value_of
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.paths import VENV
@@ -17,6 +21,8 @@ from parity.core.records import Conversion, Execution
 
 if TYPE_CHECKING:
     from parity.core.tensors import Array, Inner, Spec
+
+OWNERS = {".tflite": "litert", ".onnx": "onnx", ".mnn": "mnn", ".nb": "paddle"}
 
 
 class Engine(Protocol):
@@ -113,6 +119,37 @@ def supplied_files(config: Config) -> dict[str, Path]:
             raise Error(f"{model} keeps weights in {file}, which is not there; copy that file along with it.")
         files[name] = file
     return files
+
+
+def copy_supplied(config: Config, folder: Path) -> None:
+    for name, file in supplied_files(config).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
+
+
+def owner(file: Path) -> str | None:
+    """The engine whose files end as this one does."""
+    return OWNERS.get(file.suffix.lower())
+
+
+def of_reference(config: Config) -> Config | None:
+    """The settings under which REFERENCE_MODEL is a supplied file of its own engine's, run on this machine's CPU."""
+    engine = config.reference_model and owner(config.reference_model)
+    if not engine:
+        return None
+    return replace(config, engine=engine, converted_model=config.reference_model, runtime="local", backend=None)
+
+
+def reference_files(config: Config) -> dict[str, Path]:
+    own = of_reference(config)
+    return supplied_files(own) if own else {"": model_files.model_path(config)}
+
+
+def with_engine(given: Given) -> Given:
+    """Unless ENGINE is set, it is the one whose file is to be judged or converted."""
+    files = (value_of(key, given) for key in ("CONVERTED_MODEL", "REFERENCE_MODEL"))
+    engine = next((owner(file) for file in files if file), None)
+    return given | {"ENGINE": (engine, [])} if engine and not given.get("ENGINE", ("",))[0] else given
 
 
 def own_environment(engine: str) -> Path:

@@ -9,6 +9,8 @@ from pathlib import Path
 from parity.core import records
 from parity.core.errors import Error
 from parity.core.keys import Config
+from parity.core.tensors import fits
+from parity.data import layouts
 
 
 def place_of(candidates: list[str], offered: list[list[str]]) -> int | None:
@@ -68,3 +70,14 @@ def names(
     in_names, out_names = ([[name.removesuffix(":0")] for name in side] for side in (ins, outs))
     in_places, out_places = places(config, reference, in_names, out_names)
     return [ins[at] for at in in_places], [outs[at] for at in out_places]
+
+
+def transposed_inputs(converted: Path, reference: Path) -> list[str]:
+    """The reference's inputs that a supplied file takes only with their channels elsewhere."""
+    offered = records.conversion_in(converted).input_shapes or []
+    return [
+        one.name
+        for one in records.listing_in(reference / "inputs").tensors
+        if any(layouts.order(one.shape, shape) for shape in offered)
+        and not any(fits(one.shape, shape) for shape in offered)
+    ]

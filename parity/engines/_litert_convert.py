@@ -5,20 +5,19 @@ from __future__ import annotations
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from parity import engines
 from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.records import Conversion
 from parity.core.tensors import Spec
 from parity.data import samples
-from parity.engines import _litert_quantise
+from parity.engines import _litert_quantise, _references
 from parity.engines._litert_file import File
-from parity.engines._litert_ports import interpreter, ports
+from parity.engines._litert_ports import interpreter, ports, refuse_flex_ops
 
 if TYPE_CHECKING:
     from parity.sources.model import Model
@@ -111,12 +110,43 @@ def calibration_data(source: Model, plan: samples.Plan) -> Iterator[Any]:
     return (dict(zip(names, values, strict=True)) if source.stateful else values for values in plan)
 
 
-def convert(config: Config, folder: Path) -> Conversion:
-    from parity.sources import loader
+def from_reference(config: Config, own: Config, folder: Path) -> Conversion:
+    """The file as it is, which a GPU may still run in fp16; or a float one quantised to int8."""
+    if own.engine != config.engine:
+        raise _references.not_convertible(config)
+    engines.copy_supplied(own, folder)
+    as_it_is = adopt(replace(config, integer_io=0), folder)
+    if not config.quantises or config.wanted_precision == as_it_is.holds:
+        return adopt(config, folder)
+    if as_it_is.holds != "fp32":
+        raise _references.reduced_already(config, as_it_is.holds)
+    if config.wanted_precision != "int8":
+        remedy = "set PRECISION=int8, or name its source in TF_MODEL_FILE_PATH"
+        raise Error(f"LiteRT's tools cannot make {config.wanted_precision} of a .tflite; {remedy}.")
+    model, data = _references.load(config), (folder / FILE).read_bytes()
+    if len(model.signatures) > 1:
+        data = File(data).with_only(str(model.signature))
+    plan, names = samples.calibration(model.inputs, config), [spec.name for spec in model.inputs]
+    order = [names.index(port.names[0]) for port in ports(interpreter(data))[0]]
+    try:
+        ranged = _litert_quantise.calibrated(data, lambda: ([values[at] for at in order] for values in plan))
+        converted, kept = _litert_quantise.quantised(ranged, config, {})
+    except (ValueError, RuntimeError) as problem:
+        raise Error(f"LiteRT cannot quantise this model: {gist(problem)}; try its TensorFlow source.") from problem
+    (folder / FILE).write_bytes(converted)
+    if config.integer_only:
+        _litert_quantise.refuse_float_ops(folder / FILE, config)
+    return Conversion("int8", plan.notes, holds=held(folder / FILE), kept_float=kept or None)
 
+
+def convert(config: Config, folder: Path) -> Conversion:
     keeps_float = bool(config.keep_float) and config.quantises
     if keeps_float and config.wanted_precision != "int8":
         raise Error("LiteRT's converter keeps layers float at int8 only; leave out KEEP_FLOAT, or set PRECISION=int8.")
+    if own := engines.of_reference(config):
+        return from_reference(config, own, folder)
+    from parity.sources import loader
+
     source, notes, kept = loader.load(config), [], None
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         converter, makers = converter_for(source, Path(scratch))
@@ -147,9 +177,7 @@ def held(file: Path) -> str:
 def adopt(config: Config, folder: Path) -> Conversion:
     interpreter(folder / FILE)  # which refuses a damaged file
     file = File((folder / FILE).read_bytes())
-    if flex := file.flex_ops():
-        needs = f"The converted model needs TensorFlow's own kernels (Flex ops) for {', '.join(flex)}"
-        raise Error(f"{needs}, and LiteRT has none; replace those ops, and convert it without SELECT_TF_OPS.")
+    refuse_flex_ops(file)
     if config.integer_io:
         _litert_quantise.refuse_float_ops(folder / FILE, config)
     return Conversion(
@@ -159,5 +187,4 @@ def adopt(config: Config, folder: Path) -> Conversion:
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
     ins, outs = ports(interpreter(Path(str(config.converted_model)), signature=config.signature))
-    specs = [Spec(port.names[0], port.shape, np.dtype("float32") if port.scale else port.dtype) for port in ins]
-    return specs, [port.names[0] for port in outs]
+    return [port.spec for port in ins], [port.names[0] for port in outs]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,17 @@ import numpy as np
 from parity.core import records, tensors
 from parity.core.errors import Error, gist
 from parity.core.keys import Config
-from parity.core.tensors import Array
+from parity.core.tensors import Array, Spec
 from parity.core.wording import show_shape
+from parity.data import layouts
 from parity.device.runner_commands import Slot
 from parity.engines import _binding
 from parity.engines._litert_file import File
 
 
-def interpreter(model: Path | bytes, threads: int = 1, signature: str | None = None, **options: Any) -> Any:
+def interpreter(
+    model: Path | bytes, threads: int = 1, signature: str | None = None, role: str = "converted", **options: Any
+) -> Any:
     """Of a file with several signatures it runs this one."""
     if importlib.util.find_spec("ai_edge_litert"):
         from ai_edge_litert.interpreter import Interpreter
@@ -32,13 +35,19 @@ def interpreter(model: Path | bytes, threads: int = 1, signature: str | None = N
         loaded = Interpreter(model_content=data, num_threads=threads, **options)
     except (ValueError, RuntimeError) as problem:
         raise Error(
-            f"The converted model is not a whole .tflite that LiteRT loads ({gist(problem)}); convert it again."
+            f"The {role} model is not a whole .tflite that LiteRT loads ({gist(problem)}); convert it again."
         ) from None
     if len(offered := loaded.get_signature_list()) > 1 and signature:
         if signature not in offered:
             raise Error(f"The .tflite has no signature {signature}; set SIGNATURE to one of: {', '.join(offered)}.")
         return Interpreter(model_content=File(data).with_only(signature), num_threads=threads, **options)
     return loaded
+
+
+def refuse_flex_ops(file: File, role: str = "converted") -> None:
+    if flex := file.flex_ops():
+        needs = f"The {role} model needs TensorFlow's own kernels (Flex ops) for {', '.join(flex)}"
+        raise Error(f"{needs}, and LiteRT has none; replace those ops, and convert it without SELECT_TF_OPS.")
 
 
 def opened(config: Config, converted: Path, reference: Path, **options: Any) -> Any:
@@ -58,6 +67,12 @@ class Port:
     dtype: np.dtype[Any]
     scale: float
     zero: int
+    axes: tuple[int, ...] | None = None  # how the reference's input is transposed to fit
+    narrows: bool = False  # it may take int32 for the reference's int64, as files converted from PyTorch do
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.names[0], self.shape, np.dtype("float32") if self.scale else self.dtype)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -66,8 +81,12 @@ class Port:
         return (limits.min - self.zero) * self.scale, (limits.max - self.zero) * self.scale
 
     def encode(self, values: Array) -> Array:
+        if self.axes:
+            values = values.transpose(self.axes).copy()
         if values.dtype == self.dtype:
             return values
+        if (values.dtype.name, self.dtype.name) == ("int64", "int32") and self.narrows:
+            return tensors.cast(values, self.dtype, self.names[0])
         if not (self.scale and values.dtype.kind == "f"):
             mismatch = f"takes {self.dtype} for {self.names[0]}, not {values.dtype}"
             raise Error(f"The converted model {mismatch}; convert it again.")
@@ -110,27 +129,34 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
     if not records.conversion_in(converted).in_order:
         places = _binding.places(config, reference, [port.names for port in ins], [port.names for port in outs])
         ins, outs = [ins[at] for at in places[0]], [outs[at] for at in places[1]]
+    if config.may_transpose:
+        ins = [
+            replace(port, axes=layouts.order(one.shape, port.shape), narrows=True)
+            for port, one in zip(ins, given, strict=True)
+        ]
+    sizes = records.reference_in(reference).shapes
     for port, tensor in zip(ins, given, strict=True):
-        if not tensors.fits(tensor.shape, port.shape):
-            shapes = f"{show_shape(port.shape)} for {tensor.name}, not {show_shape(tensor.shape)}"
-            raise Error(f"The converted model takes {shapes}; check INPUT_SHAPE, or convert it again.")
+        for shape in reversed([tensor.shape, *sizes.get(tensor.name, [])]):
+            fed = [shape[axis] for axis in port.axes or range(len(shape))]
+            if not tensors.fits(fed, port.shape):
+                shapes = f"{show_shape(port.shape)} for {tensor.name}, not {show_shape(shape)}"
+                raise Error(f"The converted model takes {shapes}; check INPUT_SHAPE, or convert it again.")
         if None in port.shape:
-            loaded.resize_tensor_input(port.index, tensor.shape)
+            loaded.resize_tensor_input(port.index, fed)
     return ins, outs
 
 
 def feed(loaded: Any, ins: list[Port], values: list[Array]) -> None:
     """Sets one sample's inputs. Open sizes follow the sample's."""
+    encoded = [(port.index, port.encode(value)) for port, value in zip(ins, values, strict=True)]
     if any(None in port.shape for port in ins):
         now = {detail["index"]: tuple(detail["shape"]) for detail in loaded.get_input_details()}
-        if changed := [
-            (port, value) for port, value in zip(ins, values, strict=True) if now[port.index] != value.shape
-        ]:
-            for port, value in changed:
-                loaded.resize_tensor_input(port.index, value.shape)
+        if changed := [(index, value) for index, value in encoded if now[index] != value.shape]:
+            for index, value in changed:
+                loaded.resize_tensor_input(index, value.shape)
             loaded.allocate_tensors()
-    for port, value in zip(ins, values, strict=True):
-        loaded.set_tensor(port.index, port.encode(value))
+    for index, value in encoded:
+        loaded.set_tensor(index, value)
 
 
 def clipping_notes(ins: list[Port], reference: Path) -> list[str]:

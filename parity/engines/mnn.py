@@ -17,6 +17,7 @@ from parity.core.errors import Error, last_line
 from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
 from parity.core.tensors import Array, Inner, Spec
+from parity.data import layouts
 from parity.data.mnn_variables import dtype_of, layout_of, load_module, to_array, to_variable
 from parity.device import runner_commands
 from parity.engines import _binding
@@ -67,22 +68,40 @@ def held(file: Path) -> str:
     return next((precision for precision in ("int8", "dynamic", "fp16") if precision in found), "fp32")
 
 
-def convert(config: Config, folder: Path) -> Conversion:
+def run_converter(kind: str, source: Path, config: Config, folder: Path) -> None:
     import _tools
 
+    words = ["mnnconvert", "-f", kind, "--modelFile", str(source), "--MNNModel", str(folder / FILE)]
+    with process.overheard() as said:
+        _tools.mnnconvert(words + RECIPES[config.wanted_precision])
+    if "Converted Success" not in said[0] or not (folder / FILE).exists():  # It returns True whatever happened.
+        lacking = ", ".join(sorted(set(re.findall(r"(?i)(?:Tensorflow|ONNX|Tflite)::(\w+)", said[0]))))
+        why = f"it has no op for {lacking}" if lacking else last_line(said[0])
+        raise Error(f"MNN cannot convert this model: {why}; replace that part, or cut it off.")
+
+
+def output_names(file: Path, fetches: list[str]) -> list[str]:
+    """MNN 3.6.1 may split a node in parts, and leave its name on one that is not the result."""
+    made = load_module(file, [], []).get_info()["outputNames"]
+    others = [name for name in made if name not in fetches]
+    return [
+        name if name in made else next((other for other in others if other.startswith(f"{name}_")), name)
+        for name in fetches
+    ]
+
+
+def convert(config: Config, folder: Path) -> Conversion:
+    if reference := config.reference_model:
+        run_converter(reference.suffix[1:].upper(), reference, config, folder)
+        return Conversion(config.wanted_precision, holds=held(folder / FILE))
     from parity.sources import simplify
 
     frozen = simplify.with_output_nodes(simplify.load(config)[1])
     (folder / "graph.pb").write_bytes(frozen.definition.SerializeToString())
-    words = ["mnnconvert", "-f", "TF", "--modelFile", str(folder / "graph.pb"), "--MNNModel", str(folder / FILE)]
-    with process.overheard() as said:
-        _tools.mnnconvert(words + RECIPES[config.wanted_precision])
+    run_converter("TF", folder / "graph.pb", config, folder)
     (folder / "graph.pb").unlink()
-    if "Converted Success" not in said[0] or not (folder / FILE).exists():  # It returns True whatever happened.
-        lacking = ", ".join(sorted(set(re.findall(r"(?i)Tensorflow::(\w+)", said[0]))))
-        why = f"it has no op for {lacking}" if lacking else last_line(said[0])
-        raise Error(f"MNN cannot convert this model: {why}; replace that part, or cut it off.")
-    return Conversion(config.wanted_precision, inputs=frozen.feeds, outputs=frozen.fetches, holds=held(folder / FILE))
+    outputs = output_names(folder / FILE, frozen.fetches)
+    return Conversion(config.wanted_precision, inputs=frozen.feeds, outputs=outputs, holds=held(folder / FILE))
 
 
 def adopt(config: Config, folder: Path) -> Conversion:
@@ -90,11 +109,14 @@ def adopt(config: Config, folder: Path) -> Conversion:
     return Conversion(config.wanted_precision, holds=held(folder / FILE))
 
 
+def shape_of(variable: Any) -> tuple[int | None, ...] | None:
+    return tuple(size if size > 0 else None for size in variable.shape) or None
+
+
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
     info = load_module(Path(str(config.converted_model)), [], []).get_info()
-    shapes = (tuple(size if size > 0 else None for size in one.shape) or None for one in info["inputs"])
-    listed = zip(info["inputNames"], shapes, info["inputs"], strict=True)
-    return [Spec(name, shape, dtype_of(one)) for name, shape, one in listed], info["outputNames"]
+    listed = zip(info["inputNames"], info["inputs"], strict=True)
+    return [Spec(name, shape_of(one), dtype_of(one)) for name, one in listed], info["outputNames"]
 
 
 def bound(config: Config, converted: Path, reference: Path) -> tuple[list[str], list[str]]:
@@ -139,8 +161,13 @@ class Net:
     outs: list[str]
     layout: Any
     declared: list[Any]  # its inputs' variables
+    may_transpose: bool = False
 
     def variables(self, values: list[Array]) -> list[Any]:
+        if self.may_transpose:
+            values = [
+                layouts.arranged(one, shape_of(like) or ()) for one, like in zip(values, self.declared, strict=True)
+            ]
         return [
             to_variable(value, name, like, self.layout)
             for value, name, like in zip(values, self.ins, self.declared, strict=True)
@@ -169,7 +196,7 @@ def load_net(config: Config, converted: Path, ins: list[str], outs: list[str]) -
     if NO_BACKEND in said[0]:
         raise Error(f"This MNN has no {config.backend} back end here, and would use the CPU; leave out BACKEND.")
     info = module.get_info()
-    return Net(module, ins, outs, layout_of(info, config), info["inputs"])
+    return Net(module, ins, outs, layout_of(info, config), info["inputs"], config.may_transpose)
 
 
 def save_first_sample(net: Net, outs: list[str], reference: Path, folder: Path) -> None:
@@ -198,7 +225,7 @@ def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execu
         return [results[name] for name in outs]
 
     times = tensors.run_samples(reference, folder, compute, convert=True)
-    if (reference / "expected").is_dir():
+    if (reference / "expected").is_dir() and not _binding.transposed_inputs(converted, reference):
         save_first_sample(net, outs, reference, folder)
     return Execution(f"MNN {MNN.version()}", times, arithmetic=arithmetic(config, platform.machine(), on_host=True))
 
@@ -217,6 +244,10 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
     ins, outs = bound(config, converted, reference)
     backend, mode = choices(config, on_host=False)
+    if _binding.transposed_inputs(converted, reference):
+        raise Error(
+            "ModuleBasic.out saves no shapes, so both models need one layout; let Parity convert the reference."
+        )
     if unsafe := [name for name in ins if ".." in name.split("/") or not re.fullmatch(r"\w[\w./:-]*", name)]:
         raise Error(f"ModuleBasic.out makes a file name of the input {unsafe[0]}; rename it in the model.")
     for at, values in enumerate(tensors.samples(reference / "inputs")):

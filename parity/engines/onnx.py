@@ -8,15 +8,16 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from parity import engines
 from parity.core import tensors
 from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
-from parity.core.tensors import Spec
-from parity.data import samples
-from parity.engines import _binding, _onnx_quantise
+from parity.core.tensors import Array, Spec
+from parity.data import layouts, samples
+from parity.engines import _binding, _onnx_quantise, _references
+from parity.engines._onnx_session import input_specs, runtime
+from parity.engines._onnx_session import session as session
 
 PACKAGES = [
     "onnxruntime==1.32.0; python_version >= '3.11'",
@@ -32,8 +33,6 @@ OPSET = 17
 # How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.
 EXTERNAL_DATA = rb"(?s)\x6a[\x80-\xff]?.\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # 1.32 reports home unless this is set before it is imported.
-
 
 def companions(config: Config) -> dict[str, Path]:
     """The files that hold the weights of a model with external data. Searching spares loading the onnx package."""
@@ -44,20 +43,6 @@ def companions(config: Config) -> dict[str, Path]:
         name = os.fsdecode(data[entry.end() : entry.end() + length])
         found[os.path.normpath(name)] = model.parent / name
     return found
-
-
-def session(file: Path, threads: int = 1) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    try:
-        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"])
-    except Exception as problem:  # Its errors share no narrower class.
-        lacking = re.search(r"No Op registered for (\w+)|implementation for (\w+)", str(problem))
-        why = f"it has no op for {lacking[1] or lacking[2]} on these types" if lacking else gist(problem)
-        remedy = "replace that part, or cut it off" if lacking else "convert it again"
-        raise Error(f"ONNX Runtime cannot load the converted model: {why}; {remedy}.") from None
 
 
 def held(file: Path) -> tuple[str | None, int | None]:
@@ -90,7 +75,28 @@ def reduce(file: Path, config: Config, specs: list[Spec], feeds: list[str], fetc
     return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches, holds=holds, kept_float=kept)
 
 
+def from_reference(config: Config, own: Config, folder: Path) -> Conversion:
+    if own.engine != config.engine:
+        raise _references.not_convertible(config)
+    engines.copy_supplied(own, folder)
+    as_it_is = adopt(config, folder)
+    if config.wanted_precision in ("fp32", as_it_is.holds):
+        return as_it_is
+    if as_it_is.holds != "fp32":
+        raise _references.reduced_already(config, as_it_is.holds)
+    loaded, model = session(folder / FILE), _references.load(config)
+    names = {one.name.removesuffix(":0"): one.name for one in loaded.get_inputs() + loaded.get_outputs()}
+    feeds, fetches = [names[spec.name] for spec in model.inputs], [names[name] for name in model.outputs]
+    conversion = reduce(folder / FILE, config, model.inputs, feeds, fetches)
+    for name in engines.supplied_files(own).keys() - {FILE}:  # The new file holds its own weights.
+        (folder / name).unlink()
+    return conversion
+
+
 def convert(config: Config, folder: Path) -> Conversion:
+    if own := engines.of_reference(config):
+        return from_reference(config, own, folder)
+    runtime()  # tf2onnx may import it first
     import tf2onnx
 
     from parity.sources import graph, simplify
@@ -115,26 +121,25 @@ def adopt(config: Config, folder: Path) -> Conversion:
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
-    loaded, specs = session(Path(str(config.converted_model))), []
-    for one in loaded.get_inputs():
-        kind = one.type.removeprefix("tensor(").removesuffix(")")
-        shape = tuple(size if isinstance(size, int) else None for size in one.shape)
-        specs.append(Spec(one.name.removesuffix(":0"), shape, np.dtype("float32" if kind == "float" else kind)))
-    return specs, [one.name.removesuffix(":0") for one in loaded.get_outputs()]
+    loaded = session(Path(str(config.converted_model)))
+    return input_specs(loaded), [one.name.removesuffix(":0") for one in loaded.get_outputs()]
 
 
 def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
-    import onnxruntime
-
     loaded = session(converted / FILE, config.threads)
     ins, outs = [one.name for one in loaded.get_inputs()], [one.name for one in loaded.get_outputs()]
     feeds, fetches = _binding.names(config, converted, reference, ins, outs)
+    shapes = {name: spec.shape for name, spec in zip(ins, input_specs(loaded), strict=True)}
+
+    def compute(values: list[Array]) -> Any:
+        if config.may_transpose:
+            values = [layouts.arranged(value, shapes[name] or ()) for name, value in zip(feeds, values, strict=True)]
+        return loaded.run(fetches, dict(zip(feeds, values, strict=True)))
+
     try:
-        times = tensors.run_samples(
-            reference, folder, lambda values: loaded.run(fetches, dict(zip(feeds, values, strict=True)))
-        )
+        times = tensors.run_samples(reference, folder, compute)
     except Exception as problem:
         if isinstance(problem, OSError | MemoryError):
             raise
         raise Error(f"ONNX Runtime cannot run the converted model: {gist(problem)}; check its inputs.") from problem
-    return Execution(f"onnxruntime {onnxruntime.__version__}", times)
+    return Execution(f"onnxruntime {runtime().__version__}", times)

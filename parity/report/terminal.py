@@ -8,8 +8,9 @@ from pathlib import Path
 
 from parity.core.fields import ABSENT
 from parity.core.records import Output, Report
+from parity.core.variables import MODEL_KEYS
 from parity.core.wording import number, printable
-from parity.report import commands, findings
+from parity.report import commands, findings, scores
 
 
 def title(report: Report) -> str:
@@ -17,7 +18,7 @@ def title(report: Report) -> str:
     if not (report.engine and report.settings and report.versions):
         return ""
     settings, device = report.settings, report.device
-    name = settings.get("MODEL_TAG") or Path(settings.get("TF_MODEL_FILE_PATH") or settings["CONVERTED_MODEL"]).name
+    name = settings.get("MODEL_TAG") or Path(next(settings[key] for key in MODEL_KEYS if key in settings)).name
     where = f"{report.runtime} of {device.model} {device.serial} ({device.abi})" if device else "local"
     ran = f"{name} on {report.versions['engine']}, {report.precision}, {where}, {report.samples} samples"
     if "supplied" in (files := report.files or {}):
@@ -63,6 +64,7 @@ def lines(report: Report, file: Path | None) -> Iterator[str]:
         yield f"worst input: {shlex.quote('INPUT_DATA=' + ':'.join(inputs))}"
     if times := report.latency_ms:
         yield f"latency: {times.median:.3g} ms median, {times.min:.3g} to {times.max:.3g} over {times.runs} runs"
+    yield from scores.lines(report)
     yield from findings.location(report)
     for note in report.notes or []:
         yield f"note: {note}"

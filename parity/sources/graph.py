@@ -126,7 +126,7 @@ def pruned(graph: Graph) -> GraphDef:
 
 
 def cut(graph: Graph, specs: list[Spec]) -> Graph:
-    """A graph of its own between the feeds and the fetches. Feeds become placeholders of fixed shape."""
+    """A graph of its own between the feeds and the fetches. Its inputs have fixed sizes, unless the samples differ."""
     result = pruned(graph)
     taken = {node.name for node in result.node}
 
@@ -148,7 +148,7 @@ def cut(graph: Graph, specs: list[Spec]) -> Graph:
     for name, spec in zip(renamed.values(), specs, strict=True):
         node = result.node.add(name=name, op="Placeholder")
         node.attr["dtype"].type = tf.as_dtype(spec.dtype).as_datatype_enum
-        node.attr["shape"].shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
+        node.attr["shape"].shape.CopyFrom(tf.TensorShape(spec.open_shape).as_proto())
     if any(spec.shape == () for spec in specs):
         result.versions.producer = max(result.versions.producer, 22)  # Before 22, a scalar's shape meant unknown.
     fetches = [renamed.get(short(fetch), short(fetch)) for fetch in graph.fetches]

@@ -1,4 +1,7 @@
-"""A .keras or .h5 file as a traced TensorFlow function, through the Keras that wrote it. Safe mode stays on."""
+"""A .keras or .h5 file as a traced TensorFlow function, through the Keras that wrote it.
+
+Safe mode stays on, unless the user sets TRUST_MODEL=1.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import convert_to_constants
 
@@ -19,12 +23,18 @@ from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.tensors import Array, Spec
 from parity.data import shapes
-from parity.sources import keras2, state
+from parity.sources import custom_objects, keras2, state
 from parity.sources.graph import Graph, short, spec_of
 from parity.sources.model import Model
 from parity.sources.tensorflow import inside
 
 EXPORT = "export it as a SavedModel where it was made"
+TRUST = f"set TRUST_MODEL=1 if you trust the file, or {EXPORT}"
+UNKNOWN_OBJECT = (
+    r"Could not locate (?:class|function) '([^']+)'|Unknown \w+(?: function)?: '([^']+)'"
+    r"|Could not (?:deserialize \w+|interpret activation function identifier:) '?(\w+)"
+    r"|name '(\w+)' is not defined|(\S+) comes from \S+, which"
+)
 
 
 @dataclass(frozen=True)
@@ -71,22 +81,42 @@ def of_keras3(model: Any) -> Network | None:
     return Network(functional._inputs_struct, functional._outputs_struct, results, keras.Model)
 
 
-def read(path: Path) -> Network:
+def load_keras3(path: Path, own: dict[str, Any], trusted: bool) -> Any:
+    import keras
+    from keras.src.utils import python_utils
+
+    if trusted:  # Keras 3 runs a Lambda's code among this module's globals, where not even `tf` is defined.
+        for name, value in ({"tf": tf, "np": np, "keras": keras, "ops": keras.ops} | own).items():
+            vars(python_utils).setdefault(name, value)
+    return keras.saving.load_model(path, custom_objects=own, compile=False, safe_mode=not trusted)
+
+
+def refusal(path: Path, problem: Exception) -> Error:
+    if unknown := re.search(UNKNOWN_OBJECT, str(problem)):
+        name = next(filter(None, unknown.groups()))
+        remedy = f"set CUSTOM_OBJECTS to a Python file that defines it, or {EXPORT}"
+        return Error(f"{path} uses {name}, which is not part of Keras and needs its author's code; {remedy}.")
+    if isinstance(problem, keras2.StoredCode):
+        return Error(f"Keras cannot load {path}: {problem}; {TRUST}.")
+    return Error(f"Keras cannot load {path}: {gist(problem)}; {EXPORT}.")
+
+
+def read(path: Path, config: Config) -> Network:
     layout, version = description(path)
-    if '"__lambda__"' in layout or '"function_type": "lambda"' in layout:
-        raise Error(f"{path} holds a Lambda layer's Python code, which safe mode does not run; {EXPORT}.")
+    trusted = bool(config.trust_model)
+    if not trusted and ('"__lambda__"' in layout or '"function_type": "lambda"' in layout):
+        raise Error(f"{path} holds a Lambda layer's Python code, which safe mode does not run; {TRUST}.")
+    own = custom_objects.defined_in(config.custom_objects)
     try:
         with tempfile.TemporaryDirectory() as folder:
             link = Path(folder, "model.h5" if h5py.is_hdf5(path) else "model.keras")  # Keras goes by the suffix.
             link.symlink_to(path.resolve())
             if version[:2] in ("1.", "2."):
-                network = of_keras2(keras2.load(link, json.loads(layout)))
+                network = of_keras2(keras2.load(link, json.loads(layout), own, trusted))
             else:
-                import keras
-
-                network = of_keras3(keras.saving.load_model(link, compile=False, safe_mode=True))
-    except (ValueError, TypeError, KeyError) as problem:
-        raise Error(f"Keras cannot load {path}: {gist(problem)}; {EXPORT}.") from problem
+                network = of_keras3(load_keras3(link, own, trusted))
+    except (ValueError, TypeError, KeyError, NameError, NotImplementedError) as problem:
+        raise refusal(path, problem) from problem
     if not network:
         raise Error(f"{path} does not declare its inputs; build it on keras.Input, or {EXPORT}.")
     return network
@@ -109,7 +139,10 @@ def named(tensors: Any) -> dict[str, Any]:
 
 
 def traced(part: Any, specs: list[Spec], outputs: list[str]) -> Model:
-    signature = [tf.TensorSpec(spec.shape, spec.dtype, re.sub("[^A-Za-z0-9]", "_", spec.name)) for spec in specs]
+    signature = [
+        tf.TensorSpec(spec.shape and spec.open_shape, spec.dtype, re.sub("[^A-Za-z0-9]", "_", spec.name))
+        for spec in specs
+    ]
 
     @tf.function(input_signature=signature, autograph=False)  # type: ignore[untyped-decorator]
     def call(*values: Any) -> Any:
@@ -143,7 +176,7 @@ def traced(part: Any, specs: list[Spec], outputs: list[str]) -> Model:
 
 
 def load(path: Path, config: Config) -> Model:
-    network = read(path)
+    network = read(path, config)
     ins, outs = named(network.inputs), named(network.outputs)
     layers = {layer_of(tensor): tensor for tensor in network.results} | ins | outs
     aliases = {}

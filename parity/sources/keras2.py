@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -24,34 +25,41 @@ KERAS_MODULES = r"builtins|(tf_)?keras(\.src)?(\.(layers|engine|models|activatio
 FOR_TRAINING = ("_initializer", "_regularizer", "_constraint", "compile_config")
 
 
-def refuse_code(entry: dict[str, Any]) -> None:
+class StoredCode(ValueError):
+    """The file would run code that it holds or names."""
+
+
+def refuse_code(entry: dict[str, Any], own: Collection[str]) -> None:
     kind, config, module = entry.get("class_name"), entry.get("config"), entry.get("module")
     if kind in CODE_LAYERS:
-        raise ValueError(f"it holds a {kind} layer, whose code safe mode does not run")
+        raise StoredCode(f"it holds a {kind} layer, whose code safe mode does not run")
     if kind in OP_LAYERS and not re.fullmatch(ARITHMETIC, entry["config"]["function"]):
-        raise ValueError(f"the op tf.{entry['config']['function']} is not among those that a file may call")
+        raise StoredCode(f"the op tf.{entry['config']['function']} is not among those that a file may call")
     name = config if kind == "function" else kind
-    if module and not (re.fullmatch(KERAS_MODULES, module) and str(name).isidentifier()):
+    if module and str(name) in own:  # Keras would import that module for a name that it does not find.
+        entry["module"] = None
+    elif module and not (re.fullmatch(KERAS_MODULES, module) and str(name).isidentifier()):
         raise ValueError(f"{name} comes from {module}, which needs its author's code")
 
 
-def for_inference(layout: Any) -> Any:
-    """The description without what only training needs. Raises ValueError if it names any code."""
+def for_inference(layout: Any, own: Collection[str] = (), trusted: bool = False) -> Any:
+    """The description without what only training needs. Raises ValueError if it names code that is not `own`."""
     if isinstance(layout, list):
-        return [for_inference(part) for part in layout]
+        return [for_inference(part, own, trusted) for part in layout]
     if not isinstance(layout, dict):
         return layout
-    refuse_code(layout)
-    return {key: for_inference(part) for key, part in layout.items() if not key.endswith(FOR_TRAINING)}
+    if not trusted:
+        refuse_code(layout, own)
+    return {key: for_inference(part, own, trusted) for key, part in layout.items() if not key.endswith(FOR_TRAINING)}
 
 
-def load(path: Path, layout: dict[str, Any]) -> Any:
-    layout = for_inference(layout)
+def load(path: Path, layout: dict[str, Any], own: dict[str, Any], trusted: bool) -> Any:
+    layout = for_inference(layout, own, trusted)
     import tf_keras
 
     if path.suffix == ".keras":
-        model = tf_keras.saving.deserialize_keras_object(layout, safe_mode=True)
+        model = tf_keras.saving.deserialize_keras_object(layout, own, safe_mode=not trusted)
     else:
-        model = tf_keras.models.model_from_json(json.dumps(layout))
+        model = tf_keras.models.model_from_json(json.dumps(layout), own)
     model.load_weights(str(path))
     return model

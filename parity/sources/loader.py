@@ -7,15 +7,14 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
-from parity.core import model_files, records
+from parity.core import model_files
 from parity.core.errors import Error, NeedsSetting, gist
 from parity.core.keys import Config
-from parity.core.tensors import Array, Spec
-from parity.data import generate, samples
-from parity.sources import aims, graph, tensorflow
+from parity.core.tensors import Spec
+from parity.data import shapes
+from parity.sources import aims, graph, probing, tensorflow
 from parity.sources.model import Model
 
 INDEXING_OPS = ("Gather", "Scatter", "Segment")
@@ -26,8 +25,6 @@ def open_model(path: Path, config: Config) -> Model:
         return tensorflow.from_saved_model(path, config)
     with path.open("rb") as stream:
         head = stream.read(64)
-    if head[4:8] == b"TFL3":
-        raise Error(f"{path} is a converted LiteRT model; name it in CONVERTED_MODEL, and its source here.")
     if head.startswith(b"version https://git-lfs"):
         raise Error(f"{path} is a Git LFS pointer, not the model; run `git lfs pull`.")
     if head.startswith(b"\x89HDF") or (head.startswith(b"PK") and zipfile.is_zipfile(path)):
@@ -41,25 +38,16 @@ def index_inputs(model: Model, config: Config) -> list[int]:
     """The places of the inputs that may index a table, and for which the user gave neither data nor a range."""
     if not any(word in op for op in graph.op_types(model.graph) for word in INDEXING_OPS):
         return []
-    sources, spans = samples.sources(config.input_data, model.inputs), samples.spans(model.inputs, config)
-    found = []
-    for at, spec in enumerate(model.inputs):
-        whole_numbers = spec.dtype.kind in "iu" or graph.cast_to_integer(model.graph, model.graph.feeds[at])
-        if whole_numbers and not (sources[at] or spans[at] or spec.is_mask or generate.is_picture(spec)):
-            found.append(at)
-    return found
-
-
-def largest_index(model: Model, values: list[Array], at: int) -> int:
-    for top in 99, 31, 9, 3:
-        if not model.refusal([*values[:at], np.full_like(values[at], top), *values[at + 1 :]]):
-            return top
-    return 1
+    is_whole = [
+        spec.dtype.kind in "iu" or graph.cast_to_integer(model.graph, feed)
+        for spec, feed in zip(model.inputs, model.graph.feeds, strict=True)
+    ]
+    return probing.without_data(model.inputs, [at for at, whole in enumerate(is_whole) if whole], config)
 
 
 def with_masks(model: Model) -> Model:
     """Marks the inputs that take only 0 and 1, going by their names and by what the graph does with integers."""
-    specs = [replace(spec, is_mask=spec.dtype.kind in "iuf" and aims.is_named_mask(spec.name)) for spec in model.inputs]
+    specs = probing.with_named_masks(model.inputs)
     unnamed = [at for at, spec in enumerate(specs) if spec.dtype.kind in "iu" and not spec.is_mask]
     if unnamed and len(specs) > 1 and not model.stateful:
         frozen = model.frozen()
@@ -73,19 +61,18 @@ def probed(model: Model, config: Config) -> list[Spec]:
     indices = index_inputs(model, config)
     if not (model.open_rank or indices):
         return model.inputs
-    values = samples.judged(model.inputs, config).sample(0)
-    values = [np.ones_like(value) if at in indices else value for at, value in enumerate(values)]
+    values = probing.trial_sample(model, indices, config)
     if model.open_rank and (problem := model.refusal(values)):
         raise NeedsSetting(
             f"The model declares no shape for {', '.join(model.open_rank)}; set INPUT_SHAPE. ({problem}.)"
         )
-    specs = list(model.inputs)
-    for at in indices:
-        specs[at] = replace(specs[at], span=(0, largest_index(model, values, at)))
-    return specs
+    return probing.with_index_spans(model, indices, values)
 
 
 def load(config: Config) -> Model:
+    if config.reference_model:
+        refusal = f"ENGINE={config.engine} converts TensorFlow models only, and not {config.reference_model.name}"
+        raise Error(f"{refusal}; convert it yourself and set CONVERTED_MODEL, or choose another ENGINE.")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     path = model_files.model_path(config)
     try:
@@ -102,5 +89,4 @@ def load(config: Config) -> Model:
 
 def load_as_run(config: Config, reference: Path) -> Model:
     """At the shapes of that reference's inputs, which are not the config's if another size was tried."""
-    shapes = [tensor.shape for tensor in records.listing_in(reference / "inputs").tensors]
-    return load(replace(config, input_shape=shapes))
+    return load(shapes.as_run(config, reference))

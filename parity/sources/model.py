@@ -1,19 +1,18 @@
-"""The one record that every kind of source gives."""
+"""The one record that every kind of TensorFlow model gives."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from parity.core.errors import NeedsSetting, gist
 from parity.core.tensors import Array, Spec
-from parity.sources import graph, state
+from parity.sources import aims, graph, runnable, state
 from parity.sources.graph import Graph
 
 
@@ -27,10 +26,16 @@ class Model:
     aliases: dict[str, list[str]]  # what else a converter may have called an input or output
     export: Callable[[Path], tuple[Path, str]] | None = None  # as a SavedModel and signature, which keep state
     open_rank: tuple[str, ...] = ()  # inputs that declare no shape, and are fed a scalar
+    signature: str | None = None  # of a SavedModel, the one that is run
+    signatures: list[str] = field(default_factory=list)
 
     @cached_property
     def stateful(self) -> bool:
         return state.keeps_state(self.graph)
+
+    @property
+    def thresholds(self) -> list[float]:
+        return aims.thresholds(self.graph)
 
     def frozen(self) -> Graph:
         return graph.cut(replace(self.graph, definition=self.freeze()), self.inputs)
@@ -46,12 +51,8 @@ class Model:
     def compute(self, values: list[Array]) -> list[Array]:
         """As `run`, with errors for the user."""
         try:
-            results = [np.asarray(result) for result in self.run(values)]
+            results = self.run(values)
         except (tf.errors.OpError, ValueError) as problem:
             refusal = f"TensorFlow cannot run the model: {gist(problem)}"
             raise NeedsSetting(f"{refusal}; check INPUT_SHAPE and INPUT_RANGE.") from problem
-        for name, result in zip(self.outputs, results, strict=True):
-            if result.dtype.kind not in "biufc":
-                remedy = "stop before it with TF_OUTPUT_NODE"
-                raise NeedsSetting(f"The output {name} is not numbers that NumPy holds; {remedy}.")
-        return results
+        return runnable.numeric(self.outputs, results)

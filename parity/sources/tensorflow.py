@@ -142,8 +142,7 @@ def restore(folder: Path) -> tuple[Any, Any]:
         return session, v1.saved_model.loader.load(session, tags, str(folder), clear_devices=True)
 
 
-def signature_name(folder: Path, meta: Any, config: Config) -> str:
-    offered = sorted(name for name in meta.signature_def if not name.startswith("__"))
+def signature_name(folder: Path, offered: list[str], config: Config) -> str:
     chosen = config.signature or (offered[0] if len(offered) == 1 else "serving_default")
     if chosen not in offered and (config.signature or not config.tf_output_node):
         remedy = f"set TF_OUTPUT_NODE, or SIGNATURE to one of: {', '.join(offered)}"
@@ -159,7 +158,22 @@ def without_twins(keys: dict[str, str]) -> dict[str, str]:
 
 def from_saved_model(folder: Path, config: Config) -> Model:
     session, meta = restore(folder)
-    chosen = signature_name(folder, meta, config)
+    offered = sorted(name for name in meta.signature_def if not name.startswith("__"))
+    chosen = signature_name(folder, offered, config)
+    model = from_signature(folder, session, meta, chosen, config)
+    if chosen not in offered:
+        return model
+    return replace(model, signature=chosen, signatures=[name for name in offered if not is_twin(meta, name, chosen)])
+
+
+def is_twin(meta: Any, name: str, chosen: str) -> bool:
+    """Keras 3 exports one function as both serve and serving_default, and the second is nothing else to judge."""
+    one, other = meta.signature_def[name], meta.signature_def[chosen]
+    same_ends = (sorted(one.inputs), sorted(one.outputs)) == (sorted(other.inputs), sorted(other.outputs))
+    return {name, chosen} == {"serve", "serving_default"} and same_ends
+
+
+def from_signature(folder: Path, session: Any, meta: Any, chosen: str, config: Config) -> Model:
     signature, nodes = meta.signature_def[chosen], {node.name for node in meta.graph_def.node}
     ins = {key: short(signature.inputs[key].name) for key in sorted(signature.inputs)}
     outs = {key: short(signature.outputs[key].name) for key in sorted(signature.outputs)}

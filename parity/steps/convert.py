@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -44,7 +43,7 @@ def with_precision(config: Config, conversion: Conversion) -> Conversion:
     holds, asked = conversion.holds, conversion.precision
     if not holds or holds == asked:
         return conversion
-    if config.converted_model and not config.precision:
+    if (config.converted_model or config.reference_model) and not (config.precision or config.quantises):
         if (holds, asked) == ("fp32", "fp16"):  # as a GPU runs a float file
             return conversion
         asked, note = holds, f"the converted model holds {CONTENTS.get(holds, holds)}, so it is judged as {holds}"
@@ -74,12 +73,13 @@ def input_shapes(engine: engines.Engine, config: Config) -> list[list[int | None
 def write(config: Config, folder: Path) -> None:
     engine = engines.load(config.engine)
     engines.hook("check", config)
-    supplied = engines.supplied_files(config) if config.converted_model else {}
-    for name, file in supplied.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / name)
+    supplied = bool(config.converted_model)
+    if supplied:
+        engines.copy_supplied(config, folder)
     conversion = engine.adopt(config, folder) if supplied else engine.convert(config, folder)
-    names = sorted({*supplied, *(file.name for file in folder.glob("model.*"))})
+    own = config if supplied else engines.of_reference(config)
+    copied = [name for name in engines.supplied_files(own) if (folder / name).exists()] if own else []
+    names = sorted({*copied, *(file.name for file in folder.glob("model.*"))})
     files = [folder / name for name in names]
     size = sum(file.stat().st_size for file in files)
     # A user's engine may return a dict with fields of its own, and read them back from this file.
@@ -88,7 +88,7 @@ def write(config: Config, folder: Path) -> None:
     conversion = replace(
         conversion,
         notes=[*conversion.notes, *recipe_notes(config, conversion)],
-        input_shapes=input_shapes(engine, config) if supplied else None,
+        input_shapes=input_shapes(engine, replace(config, converted_model=folder / engine.FILE)) if own else None,
         file=engine.FILE,
         files=names,
         sha256=disk.sha256(*files),

@@ -14,8 +14,7 @@ from parity.core.records import Corner
 from parity.core.tensors import Array
 from parity.data import corners, generate
 from parity.data.samples import Feed, Plan
-from parity.sources import aims
-from parity.sources.model import Model
+from parity.sources.runnable import Runnable
 
 MAX_ELEMENTS = 2**24  # in one sample's inputs
 SAMPLES_FOR_A_RANGE = 256
@@ -40,7 +39,7 @@ def ranges(plan: Plan, folder: Path) -> dict[str, list[float]]:
     return {name: span for name, span in found.items() if span}
 
 
-def usable_results(model: Model, values: list[Array], usual: list[list[Array]]) -> list[Array] | None:
+def usable_results(model: Runnable, values: list[Array], usual: list[list[Array]]) -> list[Array] | None:
     """None if the model refuses these inputs, overflows on them, or changes a shape that is otherwise fixed."""
     try:
         results = model.compute(values)
@@ -56,9 +55,9 @@ def usable_results(model: Model, values: list[Array], usual: list[list[Array]]) 
     return results
 
 
-def add(model: Model, plan: Plan, spans: dict[str, list[float]], folder: Path) -> list[Corner]:
+def add(model: Runnable, plan: Plan, spans: dict[str, list[float]], folder: Path) -> list[Corner]:
     """Writes them after the plan's samples, and gives those that were kept."""
-    thresholds, inputs = aims.thresholds(model.graph), []
+    thresholds, inputs = model.thresholds, []
     for feed, first in zip(plan.feeds, tensors.load_sample(folder / "inputs", 0), strict=True):
         low, high = spans.get(feed.spec.name, (0, 0))
         varies = not feed.fixed and low < high and np.isfinite(first).all()

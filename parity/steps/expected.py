@@ -1,4 +1,4 @@
-"""Writes a reference folder: `inputs/`, and in `expected/` what TensorFlow computes from them.
+"""Writes a reference folder: `inputs/`, and in `expected/` what the original computes from them.
 
 Both hold the ordinary samples, then the corner cases, and last the first sample again.
 """
@@ -16,14 +16,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from parity import engines
-from parity.core import disk, model_files, records, tensors
+from parity.core import disk, model_files, tensors
 from parity.core.errors import Error
 from parity.core.keys import Config, spread_over
 from parity.core.records import Corner, Reference
 from parity.core.tensors import Array, Spec
 from parity.core.wording import show_shape
-from parity.data import mnn_variables, samples, shapes
-from parity.engines import _binding
+from parity.data import samples
+from parity.sources.runnable import Opaque, Runnable
+from parity.steps import corner_cases, source
 
 if TYPE_CHECKING:
     from parity.sources.model import Model
@@ -73,7 +74,7 @@ def subsampled(result: Array) -> Array:
     return result.reshape(-1)[:: result.size // 4096 + 1].real.astype(float)
 
 
-def most_varied(model: Model, plan: samples.Plan) -> list[int]:
+def most_varied(model: Runnable, plan: samples.Plan) -> list[int]:
     """Which samples to judge: the real ones, and out of a larger draw those that move the outputs furthest apart."""
     drawn = samples.affordable(model.inputs, 2**21, plan.count, 64)
     if drawn == plan.count or len(plan.real) == plan.count:
@@ -92,18 +93,24 @@ def most_varied(model: Model, plan: samples.Plan) -> list[int]:
     return sorted(chosen)
 
 
-def differing(model: Model, one: list[Array], other: list[Array]) -> set[str]:
+def differing(model: Runnable, one: list[Array], other: list[Array]) -> set[str]:
     return {name for name, a, b in zip(model.outputs, one, other, strict=True) if differ(a, b)}
 
 
-def random_outputs(model: Model, folder: Path, last: int) -> list[str]:
-    """Those for which the model gives another answer to the same input."""
+def may_draw_random(model: Model | Opaque) -> bool:
+    if isinstance(model, Opaque):  # Only its first sample is run twice.
+        return False
     from parity.sources import graph
 
+    return graph.draws_random(model.graph)
+
+
+def random_outputs(model: Model | Opaque, folder: Path, last: int) -> list[str]:
+    """Those for which the model gives another answer to the same input."""
     found: set[str] = set()
     if not model.stateful:
         found = differing(model, *(tensors.load_sample(folder / "expected", at) for at in (last, 0)))
-    if graph.draws_random(model.graph):
+    if may_draw_random(model):
         for values, results in zip(
             tensors.samples(folder / "inputs"), tensors.samples(folder / "expected"), strict=True
         ):
@@ -142,7 +149,7 @@ def open_axes(spec: Spec) -> list[int]:
     return [axis for axis, size in enumerate(spec.declared or ()) if size is None]
 
 
-def write_ordinary(model: Model, plan: samples.Plan, config: Config, folder: Path) -> float:
+def write_ordinary(model: Runnable, plan: samples.Plan, config: Config, folder: Path) -> float:
     """Gives the seconds that the model took."""
     drawn = iter(plan) if model.stateful else map(plan.sample, most_varied(model, plan))
     save_inputs(folder / "inputs", model.inputs, drawn, plan.count)
@@ -156,19 +163,35 @@ def write_ordinary(model: Model, plan: samples.Plan, config: Config, folder: Pat
     return time.monotonic() - started
 
 
-def write_computed(config: Config, folder: Path) -> Reference:
-    from parity.sources import loader
-    from parity.steps import corner_cases
+def sizes_of(specs: list[Spec], folder: Path, count: int) -> dict[str, list[list[int]]]:
+    """The smallest and the largest shape of each input whose samples differ in size."""
+    found = {}
+    for position, spec in enumerate(specs):
+        if spec.varying:
+            files = (tensors.sample_file(folder / "inputs", position, sample) for sample in range(count))
+            seen = sorted({tensors.open_npy(file).shape for file in files}, key=lambda shape: (math.prod(shape), shape))
+            found[spec.name] = [list(seen[0]), list(seen[-1])]
+    return found
 
-    model = loader.load(config)
+
+def model_hash(config: Config) -> str:
+    if config.reference_model:
+        return disk.sha256(*(file for _, file in sorted(engines.reference_files(config).items())))
+    return model_files.model_hash(config)
+
+
+def write_computed(config: Config, folder: Path) -> Reference:
+    model = source.load(config)
     plan = samples.judged(model.inputs, config)
     notes = plan.notes
-    if not config.input_data:
+    if isinstance(model, Opaque):
+        notes += model.notes
+    elif not config.input_data:
         notes += [f"{name} declares no shape and was fed a scalar" for name in model.open_rank]
     seconds = write_ordinary(model, plan, config, folder)
     ranges, corners = corner_cases.ranges(plan, folder), []
     if model.stateful:
-        notes.append("the model is stateful in TensorFlow too, so the samples are one sequence, without corner cases")
+        notes.append("the model is stateful in the original too, so the samples are one sequence, without corner cases")
     elif sum(math.prod(spec.shape) for spec in model.inputs) > corner_cases.MAX_ELEMENTS:
         notes.append(f"no corner cases were tried, since a sample has over {corner_cases.MAX_ELEMENTS:,} elements")
     elif config.corners:
@@ -178,48 +201,20 @@ def write_computed(config: Config, folder: Path) -> Reference:
     again = model.compute(tensors.load_sample(folder / "inputs", last))
     tensors.save_sample(folder / "expected", last, again)
     tensors.finish(folder / "expected", model.outputs, last + 1)
+    sizes = sizes_of(model.inputs, folder, plan.count)
     return Reference(
-        model=model_files.model_hash(config),
+        model=model_hash(config),
         seconds=seconds * (last + 1) / plan.count,
         stateful=model.stateful,
         random=random_outputs(model, folder, last),
-        fixed=fixed_outputs(model, plan, folder),
-        choices=choice_outputs(model, again),
+        fixed=[] if isinstance(model, Opaque) else fixed_outputs(model, plan, folder),
+        choices=[] if isinstance(model, Opaque) else choice_outputs(model, again),
         real=len(plan.real),
         given=samples.real_count(plan.feeds),
         ranges=ranges,
-        open_axes={spec.name: open_axes(spec) for spec in model.inputs if open_axes(spec)},
+        open_axes={spec.name: open_axes(spec) for spec in model.inputs if open_axes(spec) and not sizes},
+        shapes=sizes,
+        signature=model.signature,
+        signatures=model.signatures,
         notes=notes,
     )
-
-
-def write_stand_in(config: Config, folder: Path) -> Reference:
-    """With OUT_VALUES or EXPECTED_DATA there is one sample: that to which those values belong."""
-    if config.tf_model_file_path:
-        from parity.sources import loader
-
-        model = loader.load(config)
-        specs, outputs, aliases = model.inputs, model.outputs, model.aliases
-    else:
-        specs, outputs = engines.load(config.engine).describe(config)
-        specs, outputs, aliases = shapes.settle_shapes(specs, config), config.tf_output_node or outputs, {}
-    plan = samples.judged(specs, config)
-    if len(plan.real) > 1:
-        mismatch = f"The expected values are one sample's, but INPUT_DATA holds {len(plan.real)}"
-        raise Error(f"{mismatch}; give that one alone.")
-    if config.expected_data:
-        saved = mnn_variables.read(config.expected_data, config)
-        outputs = outputs if config.tf_model_file_path or config.tf_output_node else list(saved)
-        wanted = {name: aliases.get(name, []) for name in outputs}
-        places = _binding.bind(wanted, [[name] for name in saved], config.converted_outputs, "CONVERTED_OUTPUTS")
-        for sample in 0, 1:
-            tensors.save_sample(folder / "expected", sample, [list(saved.values())[at] for at in places])
-        tensors.finish(folder / "expected", outputs, 2)
-    save_inputs(folder / "inputs", specs, [plan.sample(0)], 1)
-    finish_inputs(folder / "inputs", specs, 1, [], outputs=outputs, aliases=aliases)
-    return Reference(real=len(plan.real))
-
-
-def write(config: Config, folder: Path) -> None:
-    learnt = write_stand_in(config, folder) if config.stands_in else write_computed(config, folder)
-    records.write(folder / "about.json", learnt)

@@ -18,6 +18,10 @@ def contents(config: Config, names: list[str]) -> dict[str, Any]:
     values = config.values_of(names)
     if values.get("TF_MODEL_FILE_PATH"):
         values["TF_MODEL_FILE_PATH"] = model_files.model_hash(config)
+    if values.get("REFERENCE_MODEL"):
+        values["REFERENCE_MODEL"] = list(engines.reference_files(config).values())
+    if code := values.get("CUSTOM_OBJECTS"):  # It may import the modules beside it.
+        values["CUSTOM_OBJECTS"] = [code, *sorted(code.parent.glob("*.py"))]
     if values.get("CONVERTED_MODEL"):
         values["CONVERTED_MODEL"] = list(engines.supplied_files(config).values())
     if "PRECISION" in values and not config.converted_model:  # A supplied file has a say when the key is not set.
@@ -27,9 +31,16 @@ def contents(config: Config, names: list[str]) -> dict[str, Any]:
     return values
 
 
+def sizes_vary(config: Config) -> list[bool]:
+    """What decides whether samples of several sizes keep them, if there are several files at all."""
+    has_several = any(source and len(source.files) > 1 for source in config.input_data or [])
+    return [config.takes_any_size, config.runtime == "local"] if has_several else []
+
+
 def reference_name(config: Config) -> str:
-    affects = Affects.REFERENCE | Affects.STAND_IN if config.stands_in else Affects.REFERENCE
-    return cache.name("reference", contents(config, keys.affecting(affects)), config.splits_samples)
+    takes_names_from_file = config.stands_in or (config.reference_model and not engines.of_reference(config))
+    affects = Affects.REFERENCE | Affects.STAND_IN if takes_names_from_file else Affects.REFERENCE
+    return cache.name("reference", contents(config, keys.affecting(affects)), config.splits_samples, sizes_vary(config))
 
 
 def conversion_keys(config: Config) -> list[str]:
@@ -50,7 +61,9 @@ def engine_packages(config: Config) -> list[object]:
 
 def conversion_name(config: Config) -> str:
     tools = [engine_packages(config), engines.hook("fingerprint", config)]
-    return cache.name("converted", contents(config, conversion_keys(config)), config.wanted_precision, tools)
+    return cache.name(
+        "converted", contents(config, conversion_keys(config)), config.wanted_precision, sizes_vary(config), tools
+    )
 
 
 def run_name(config: Config, reference: str, conversion: str, is_probe: bool = False) -> str:

@@ -27,7 +27,7 @@ def judged_as(config: Config, conversion: Conversion, execution: Execution) -> s
 def coverage(given: Listing, learnt: Reference, precision: str) -> Coverage:
     criterion = Criterion(precision)
     judged = [corner for corner in given.corners if not corner.beyond_range and corners.compares_values(criterion)]
-    shapes = {tensor.name: [list(tensor.shape)] for tensor in given.tensors}
+    shapes = {tensor.name: learnt.shapes.get(tensor.name, [list(tensor.shape)]) for tensor in given.tensors}
     return Coverage(learnt.real, len(judged), learnt.ranges, shapes)
 
 
@@ -37,7 +37,7 @@ def limit_notes(run: Run, given: Listing, learnt: Reference, precision: str) -> 
         yield f"the engine computes in {precision.split()[0]}, so the limits are those for {precision}"
     if given.corners and not corners.compares_values(Criterion(precision)):
         yield f"at {precision} the values of corner cases are not compared, since they lie outside its scales"
-    if learnt.open_axes and not run.config.converted_model:
+    if learnt.open_axes and run.config.tf_model_file_path and not run.config.converted_model:
         fixed = ", ".join(
             f"{one.name} at {show_shape(one.shape)}" for one in given.tensors if one.name in learnt.open_axes
         )

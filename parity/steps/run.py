@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from parity import engines
@@ -84,8 +85,18 @@ def finish(folder: Path, reference: Path, execution: Execution) -> None:
     tensors.finish(folder, given.outputs, given.samples, **records.to_json(execution))
 
 
+def conformed(config: Config, converted: Path, reference: Path, folder: Path, execution: Execution) -> Execution:
+    from parity.steps import conform
+
+    if notes := conform.conform(config, converted, reference, folder):
+        execution = records.from_json(Execution, records.to_json(execution))  # A user's engine may return a dict.
+        return replace(execution, notes=execution.notes + notes)
+    return execution
+
+
 def write_actual(config: Config, converted: Path, reference: Path, folder: Path) -> None:
-    finish(folder, reference, engines.load(config.engine).run(config, converted, reference, folder))
+    execution = engines.load(config.engine).run(config, converted, reference, folder)
+    finish(folder, reference, conformed(config, converted, reference, folder, execution))
 
 
 def run_here(run_folder: str, folder: str) -> None:

@@ -15,7 +15,9 @@ from parity.core.keys import KEYS, Config
 from parity.core.values import Source
 from parity.core.workdir import Run
 from parity.report import files
-from parity.steps import baseline, device_check
+from parity.steps import baseline, device_check, tasks
+
+REFERENCE_SUFFIXES = (*model_files.CONVERTED_SUFFIXES, model_files.FUNCTION_SUFFIX)
 
 
 def check_engine(settings: Config) -> None:
@@ -47,16 +49,21 @@ def check_recipe(settings: Config) -> None:
 
 
 def check_files(settings: Config) -> None:
-    if settings.tf_model_file_path or not (settings.stands_in and settings.converted_model):
+    if settings.original or not (settings.stands_in and settings.converted_model):
         model_files.model_path(settings)
+    if settings.reference_model and settings.reference_model.suffix.lower() not in REFERENCE_SUFFIXES:
+        remedy = "name a TensorFlow model in TF_MODEL_FILE_PATH, or give saved outputs in EXPECTED_DATA"
+        raise Error(f"REFERENCE_MODEL takes a .tflite or an .onnx, and not {settings.reference_model.name}; {remedy}.")
+    if settings.custom_objects and not settings.custom_objects.is_file():
+        raise Error(f"There is no file at {settings.custom_objects}; correct CUSTOM_OBJECTS.")
     if settings.converted_model and not settings.converted_model.is_file():
         raise Error(f"There is no file at {settings.converted_model}; correct CONVERTED_MODEL.")
     if settings.baseline:
         baseline.read(settings.baseline)
     if settings.out_values and settings.expected_data:
         raise Error("OUT_VALUES and EXPECTED_DATA both stand in for TensorFlow; set one of them.")
-    if settings.expected_data and not (settings.expected_data.is_file() and settings.input_data):
-        raise Error(f"EXPECTED_DATA needs a file at {settings.expected_data}, and the INPUT_DATA that it belongs to.")
+    if settings.expected_data and not settings.input_data:
+        raise Error("EXPECTED_DATA needs the inputs that it belongs to; give them in INPUT_DATA.")
 
 
 def check_python() -> None:
@@ -72,6 +79,7 @@ def check(settings: Config) -> None:
     check_engine(settings)
     check_recipe(settings)
     device_check.check(settings)
+    tasks.check(settings)
 
 
 def report_file(given: config.Given) -> Path:
@@ -102,6 +110,7 @@ def start(file: str, *assignments: str) -> Path:
         finally:
             ending.begin(report_file(given), files_read(file, given))
         files.claim_page(ending.file)
+        given = engines.with_engine(given)
         settings = config.build(given)
         check(settings)
         return workdir.begin(given, settings.build_dir, ending.notes)

@@ -1,0 +1,24 @@
+"""Channels first against channels last, where two shapes show that and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from parity.core.tensors import Array, fits
+
+Shape = Sequence[int | None]
+
+
+def order(have: Shape, want: Shape) -> tuple[int, ...] | None:
+    """The axes that turn the one shape into the other. None if they fit as they are, or if that is in doubt."""
+    rank = len(have)
+    if fits(have, want) or rank not in (3, 4, 5):
+        return None
+    to_last, to_first = (0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))
+    found = [axes for axes in {to_last, to_first} if fits([have[axis] for axis in axes], want)]
+    return found[0] if len(found) == 1 else None
+
+
+def arranged(values: Array, want: Shape) -> Array:
+    axes = order(values.shape, want)
+    return values.transpose(axes).copy() if axes else values

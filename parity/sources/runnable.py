@@ -1,0 +1,78 @@
+"""What the steps need of a reference, and the record for one that is no TensorFlow model. Neither needs TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from parity.core.errors import NeedsSetting, gist
+from parity.core.tensors import Array, Spec
+
+
+class Runnable(Protocol):
+    @property
+    def inputs(self) -> list[Spec]: ...
+
+    @property
+    def outputs(self) -> list[str]: ...
+
+    @property
+    def aliases(self) -> dict[str, list[str]]: ...
+
+    @property
+    def stateful(self) -> bool: ...
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The values that the model is known to treat apart."""
+
+    def refusal(self, values: list[Array]) -> str:
+        """Why it refuses these inputs, or nothing."""
+
+    def compute(self, values: list[Array]) -> list[Array]: ...
+
+
+def numeric(names: Sequence[str], results: Sequence[object]) -> list[Array]:
+    arrays = [np.asarray(result) for result in results]
+    for name, array in zip(names, arrays, strict=True):
+        if array.dtype.kind not in "biufc":
+            raise NeedsSetting(
+                f"The output {name} is not numbers that NumPy holds; stop before it with TF_OUTPUT_NODE."
+            )
+    return arrays
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A reference of which only the ends are seen: a .tflite or .onnx file, or a Python function."""
+
+    runs_on: str  # for messages, such as "ONNX Runtime"
+    inputs: list[Spec]
+    outputs: list[str]
+    run: Callable[[list[Array]], Sequence[object]]
+    aliases: dict[str, list[str]] = field(default_factory=dict)
+    stateful: bool = False
+    signature: str | None = None
+    signatures: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    thresholds: list[float] = field(default_factory=list)
+
+    def refusal(self, values: list[Array]) -> str:
+        try:
+            self.compute(values)
+        except NeedsSetting as problem:
+            return gist(problem.__cause__ or problem)
+        return ""
+
+    def compute(self, values: list[Array]) -> list[Array]:
+        try:
+            results = self.run(values)
+        except MemoryError:
+            raise
+        except Exception as problem:  # A runtime's errors, and those of a user's function, share no narrower class.
+            refusal = f"{self.runs_on} cannot run the reference: {gist(problem)}"
+            raise NeedsSetting(f"{refusal}; check INPUT_SHAPE and INPUT_RANGE.") from problem
+        return numeric(self.outputs, results)

@@ -1,0 +1,66 @@
+"""Brings an engine's outputs into the form of a reference from another framework: its layout, shape and dtype.
+
+A conversion of a TensorFlow model has to keep all three, so nothing here touches one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from parity import engines
+from parity.core import tensors
+from parity.core.errors import Error
+from parity.core.keys import Config
+from parity.core.tensors import Array, Tensor
+from parity.core.wording import show_shape
+from parity.data import layouts
+from parity.engines import _binding
+
+
+def without_ones(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def in_saved_shape(actual: Array, saved: Tensor, name: str) -> Array:
+    """Saved values may lack the batch axis, and text and raw bytes have no shape at all."""
+    have, want = without_ones(actual.shape), without_ones(saved.shape)
+    if have == want or (len(saved.shape) == 1 and saved.size == actual.size):
+        return actual.reshape(saved.shape)
+    is_stack = have == want[1:] or (len(saved.shape) == 1 and actual.size and saved.size % actual.size == 0)
+    if is_stack and saved.size:
+        mismatch = (
+            f"EXPECTED_DATA has {saved.size // math.prod(have)} times as many values for {name} as the inputs give"
+        )
+        raise Error(f"{mismatch}; give one output for each sample of INPUT_DATA.")
+    return actual
+
+
+def conform(config: Config, converted: Path, reference: Path, folder: Path) -> list[str]:
+    """Rewrites the samples in `folder`, and gives notes on what was transposed."""
+    if not (config.expected_data or (config.reference_model and config.may_transpose)):
+        return []
+    turned = _binding.transposed_inputs(converted, reference)
+    own = engines.of_reference(config)
+    is_same_format = own is not None and own.engine == config.engine
+    may_transpose = config.may_transpose and (bool(turned) or not is_same_format)
+    notes = {
+        f"the converted model has the channels of {name} elsewhere, so that input was transposed": None
+        for name in turned
+    }
+    for position, (name, series) in enumerate(tensors.open_folder(reference / "expected").items()):
+        for sample, wanted in enumerate(series):
+            file = tensors.sample_file(folder, position, sample)
+            values = before = tensors.whole(tensors.open_npy(file))
+            if config.expected_data:
+                values = in_saved_shape(values, wanted, name)
+            if may_transpose and layouts.order(values.shape, wanted.shape):
+                values = layouts.arranged(values, wanted.shape)
+                if sample == 0:
+                    notes[f"{name} was transposed from {show_shape(before.shape)} to {show_shape(wanted.shape)}"] = None
+            if config.expected_data or (not is_same_format and values.dtype.kind == wanted.dtype.kind):
+                values = tensors.as_wanted(values, wanted.dtype.name) if values.dtype != wanted.dtype else values
+            if values is not before:
+                tensors.save_npy(file, values)
+    return list(notes)
