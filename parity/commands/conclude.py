@@ -29,7 +29,8 @@ def record(run: Run, report: Report) -> Report:
     files.write(run.report, report)
     files.write(run.actual / "report.json", report)  # for `make package`
     expected = {} if run.config.out_values else tensors.open_folder(run.reference / "expected")
-    files.write_page(run.report, html.render(report, tensors.open_folder(run.actual), expected))
+    inputs = tensors.open_folder(run.reference / "inputs")
+    files.write_page(run.report, html.render(report, tensors.open_folder(run.actual), expected, inputs))
     return report
 
 

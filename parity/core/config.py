@@ -19,6 +19,7 @@ from parity.core.variables import Sourced
 Given = dict[str, tuple[str, list[str]]]
 
 HONOURED = ("ANDROID_SERIAL", "ANDROID_NDK_HOME")  # Android's own tools read these from the environment.
+ORIGINALS = ("TF_MODEL_FILE_PATH", "REFERENCE_MODEL")
 READ_ONLY = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS", "BASH_VERSINFO")
 MAX_BYTES = 2**22
 REMEDY = 'write KEY=value with no space around =, and KEY="two words" for a value with spaces or symbols'
@@ -117,6 +118,8 @@ def read(file: str, assignments: Sequence[str], given: Given) -> list[str]:
     """
     here, folder = os.getcwd(), os.path.dirname(os.path.abspath(file))
     overrides = split(assignments)
+    if any(map(overrides.get, ORIGINALS)):  # The one that is typed replaces the file's, of whichever kind that is.
+        overrides = dict.fromkeys(ORIGINALS, "") | overrides
     values = {name: os.environ.get(name, "") for name in HONOURED}
     try:
         sourced = source(Path(folder, os.path.basename(file)), overrides, values)

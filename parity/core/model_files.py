@@ -28,8 +28,7 @@ def is_converted(path: Path) -> bool:
 def model_path(config: Config) -> Path:
     """The model's file, or a SavedModel's folder."""
     if config.reference_model and config.tf_model_file_path:
-        remedy = "keep one, or write TF_MODEL_FILE_PATH= on the command line to empty the config's"
-        raise Error(f"TF_MODEL_FILE_PATH and REFERENCE_MODEL both name the original; {remedy}.")
+        raise Error("TF_MODEL_FILE_PATH and REFERENCE_MODEL both name the original; keep one of them.")
     if config.reference_model:
         return reference_file(config.reference_model)
     path = config.tf_model_file_path

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from parity.core import tensors
 from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
-from parity.core.tensors import Array, Spec
+from parity.core.tensors import Array, Inner, Spec
 from parity.data import layouts, samples
-from parity.engines import _binding, _onnx_quantise, _references
+from parity.engines import _binding, _onnx_inner, _onnx_quantise, _references
 from parity.engines._onnx_session import input_specs, runtime
 from parity.engines._onnx_session import session as session
 
@@ -27,11 +28,13 @@ PACKAGES = [
     "tf2onnx==1.17.0",
 ]
 SUPPORTS = {"local": ("fp32", "fp16", "int8", "dynamic", "int16")}
-SHOWS = "outputs"
+SHOWS = "tensors"
 FILE = "model.onnx"
 OPSET = 17
 # How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.
 EXTERNAL_DATA = rb"(?s)\x6a[\x80-\xff]?.\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
+
+Feeder = Callable[[list[Array]], dict[str, Array]]
 
 
 def companions(config: Config) -> dict[str, Path]:
@@ -125,19 +128,32 @@ def describe(config: Config) -> tuple[list[Spec], list[str]]:
     return input_specs(loaded), [one.name.removesuffix(":0") for one in loaded.get_outputs()]
 
 
-def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
-    loaded = session(converted / FILE, config.threads)
+def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tuple[Feeder, list[str]]:
+    """A function that turns a sample into the file's inputs, and the file's names for the reference's outputs."""
     ins, outs = [one.name for one in loaded.get_inputs()], [one.name for one in loaded.get_outputs()]
     feeds, fetches = _binding.names(config, converted, reference, ins, outs)
-    shapes = {name: spec.shape for name, spec in zip(ins, input_specs(loaded), strict=True)}
+    specs = dict(zip(ins, input_specs(loaded), strict=True))
 
-    def compute(values: list[Array]) -> Any:
-        if config.may_transpose:
-            values = [layouts.arranged(value, shapes[name] or ()) for name, value in zip(feeds, values, strict=True)]
-        return loaded.run(fetches, dict(zip(feeds, values, strict=True)))
+    def fitted(values: Array, spec: Spec) -> Array:
+        if not config.may_transpose:
+            return values
+        if (values.dtype.name, spec.dtype.name) == ("int32", "int64"):  # LiteRT counts in the one, PyTorch in the other.
+            values = values.astype(spec.dtype)
+        return layouts.arranged(values, spec.shape)
 
+    return lambda values: {name: fitted(one, specs[name]) for name, one in zip(feeds, values, strict=True)}, fetches
+
+
+def inner(config: Config, converted: Path, reference: Path, values: list[Array]) -> tuple[list[Inner], list[Any]]:
+    feed, fetches = bound(session(converted / FILE), config, converted, reference)
+    return _onnx_inner.tensors_in(converted / FILE, feed(values), fetches)
+
+
+def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
+    loaded = session(converted / FILE, config.threads)
+    feed, fetches = bound(loaded, config, converted, reference)
     try:
-        times = tensors.run_samples(reference, folder, compute)
+        times = tensors.run_samples(reference, folder, lambda values: loaded.run(fetches, feed(values)))
     except Exception as problem:
         if isinstance(problem, OSError | MemoryError):
             raise

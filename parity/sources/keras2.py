@@ -56,10 +56,12 @@ def for_inference(layout: Any, own: Collection[str] = (), trusted: bool = False)
 def load(path: Path, layout: dict[str, Any], own: dict[str, Any], trusted: bool) -> Any:
     layout = for_inference(layout, own, trusted)
     import tf_keras
+    from tf_keras.src.saving import serialization_lib
 
     if path.suffix == ".keras":
         model = tf_keras.saving.deserialize_keras_object(layout, own, safe_mode=not trusted)
     else:
-        model = tf_keras.models.model_from_json(json.dumps(layout), own)
+        with serialization_lib.SafeModeScope(not trusted):
+            model = tf_keras.models.model_from_json(json.dumps(layout), own)
     model.load_weights(str(path))
     return model

@@ -58,7 +58,8 @@ def changed_by(tmp_path):
         return {"reference": reference, "converted": converted, "run": names.run_name(chosen, reference, converted)}
 
     def changed(key, values=None, **others):
-        base = {"TF_MODEL_FILE_PATH": "a", "ENGINE": next(iter(KEYS[key].engines), "litert")} | others
+        original = "REFERENCE_MODEL" if key == "REFERENCE_MODEL" else "TF_MODEL_FILE_PATH"
+        base = {original: "a", "ENGINE": next(iter(KEYS[key].engines), "litert")} | others
         before, after = (all_names(base | {key: value}) for value in values or VALUES.get(key, "ab"))
         return " ".join(kind for kind in before if before[kind] != after[kind])
 

@@ -39,7 +39,7 @@ def files(tmp_path_factory):
 @pytest.fixture
 def against(parity, files):
     def run(reference, *words):
-        return parity("TF_MODEL_FILE_PATH=", f"REFERENCE_MODEL={files / reference}", *words)
+        return parity(f"REFERENCE_MODEL={files / reference}", *words)
 
     return run
 
@@ -104,7 +104,7 @@ def test_what_cannot_be_done_names_the_way(against, parity, files):
     against("last.tflite", "PRECISION=dynamic").assert_error("cannot make dynamic")
     against("last.tflite", "TF_OUTPUT_NODE=inner").assert_error("choose from the outputs: y")
     against("last/saved_model.pb").assert_error("TF_MODEL_FILE_PATH")
-    parity(f"REFERENCE_MODEL={files / 'first.onnx'}").assert_error("both name the original")
+    against("first.onnx", f"TF_MODEL_FILE_PATH={files / 'last'}").assert_error("both name the original")
     for name in "first.onnx", "last.tflite":
         parity(f"TF_MODEL_FILE_PATH={files / name}").assert_error("REFERENCE_MODEL")
 
@@ -123,7 +123,7 @@ def test_tensorflow_is_not_imported(make, files, tmp_path, monkeypatch):
     program(tmp_path / "hidden/tensorflow.py", "raise SystemExit('TensorFlow was imported')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hidden"))
     Image.effect_mandelbrot((40, 30), (-2, -1, 1, 1), 50).save(tmp_path / "photo.png")
-    words = ["TF_MODEL_FILE_PATH=", f"REFERENCE_MODEL={files / 'first.onnx'}", "INPUT_DATA=photo.png"]
+    words = [f"REFERENCE_MODEL={files / 'first.onnx'}", "INPUT_DATA=photo.png"]
     assert make(*words, f"CONVERTED_MODEL={files / 'last.tflite'}").verdict == "pass"
     assert make(*words, f"CONVERTED_MODEL={files / 'wrong.tflite'}", target="locate").verdict == "fail"
     assert subprocess.run([sys.executable, "-c", "import tensorflow"], cwd=HOME, capture_output=True).returncode
@@ -185,7 +185,11 @@ def test_expectations_must_be_as_many_as_the_samples(judged, files, pictures, tm
 
 def test_several_inputs_and_outputs_go_by_name(judged, tmp_path):
     module, (left, right) = Pair(), np.random.default_rng(0).normal(size=(2, 6, 4)).astype("f4")
-    keys = {"CONVERTED_MODEL": tflite(module, tmp_path / "pair.tflite"), "INPUT_DATA": "x.npz", "EXPECTED_DATA": "y.npz"}
+    keys = {
+        "CONVERTED_MODEL": tflite(module, tmp_path / "pair.tflite"),
+        "INPUT_DATA": "x.npz",
+        "EXPECTED_DATA": "y.npz",
+    }
     np.savez(tmp_path / "y.npz", **module(right=right, left=left))
     np.savez(tmp_path / "x.npz", left=left, right=right)
     assert verdicts(judged("", **keys)) == {"alpha": "pass", "zeta": "pass"}
