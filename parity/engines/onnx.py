@@ -137,7 +137,10 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
     def fitted(values: Array, spec: Spec) -> Array:
         if not config.may_transpose:
             return values
-        if (values.dtype.name, spec.dtype.name) == ("int32", "int64"):  # LiteRT counts in the one, PyTorch in the other.
+        if (values.dtype.name, spec.dtype.name) == (
+            "int32",
+            "int64",
+        ):  # LiteRT counts in the one, PyTorch in the other.
             values = values.astype(spec.dtype)
         return layouts.arranged(values, spec.shape)
 

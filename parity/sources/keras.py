@@ -29,11 +29,12 @@ from parity.sources.model import Model
 from parity.sources.tensorflow import inside
 
 EXPORT = "export it as a SavedModel where it was made"
+DEFINE = f"set CUSTOM_OBJECTS to a Python file that defines it, or {EXPORT}"
 TRUST = f"set TRUST_MODEL=1 if you trust the file, or {EXPORT}"
 UNKNOWN_OBJECT = (
     r"Could not locate (?:class|function) '([^']+)'|Unknown \w+(?: function)?: '([^']+)'"
     r"|Could not (?:deserialize \w+|interpret activation function identifier:) '?(\w+)"
-    r"|name '(\w+)' is not defined|(\S+) comes from \S+, which"
+    r"|name '(\w+)' is not defined"
 )
 
 
@@ -94,8 +95,9 @@ def load_keras3(path: Path, own: dict[str, Any], trusted: bool) -> Any:
 def refusal(path: Path, problem: Exception) -> Error:
     if unknown := re.search(UNKNOWN_OBJECT, str(problem)):
         name = next(filter(None, unknown.groups()))
-        remedy = f"set CUSTOM_OBJECTS to a Python file that defines it, or {EXPORT}"
-        return Error(f"{path} uses {name}, which is not part of Keras and needs its author's code; {remedy}.")
+        return Error(f"{path} uses {name}, which is not part of Keras and needs its author's code; {DEFINE}.")
+    if isinstance(problem, keras2.ForeignCode):
+        return Error(f"Keras cannot load {path}: {problem}; {DEFINE}.")
     if isinstance(problem, keras2.StoredCode):
         return Error(f"Keras cannot load {path}: {problem}; {TRUST}.")
     return Error(f"Keras cannot load {path}: {gist(problem)}; {EXPORT}.")

@@ -29,6 +29,10 @@ class StoredCode(ValueError):
     """The file would run code that it holds or names."""
 
 
+class ForeignCode(ValueError):
+    """The file names a class or function that is neither Keras's nor in CUSTOM_OBJECTS."""
+
+
 def refuse_code(entry: dict[str, Any], own: Collection[str]) -> None:
     kind, config, module = entry.get("class_name"), entry.get("config"), entry.get("module")
     if kind in CODE_LAYERS:
@@ -39,7 +43,7 @@ def refuse_code(entry: dict[str, Any], own: Collection[str]) -> None:
     if module and str(name) in own:  # Keras would import that module for a name that it does not find.
         entry["module"] = None
     elif module and not (re.fullmatch(KERAS_MODULES, module) and str(name).isidentifier()):
-        raise ValueError(f"{name} comes from {module}, which needs its author's code")
+        raise ForeignCode(f"{name} comes from {module}, which needs its author's code")
 
 
 def for_inference(layout: Any, own: Collection[str] = (), trusted: bool = False) -> Any:

@@ -29,7 +29,7 @@ def test_a_layer_of_one_s_own(judged, tmp_path, package, name):
     defined = {"__name__": "my_layers"}
     exec(source.replace(f"from {tmp_path.name} import SLOPE", "SLOPE = 1.7"), defined)
     package.Sequential([package.Input((6,)), package.layers.Dense(4), defined["Gate"](name="gate")]).save(name)
-    with pytest.raises(Error, match=r"uses Gate, .* set CUSTOM_OBJECTS"):
+    with pytest.raises(Error, match=r"Gate.* set CUSTOM_OBJECTS"):
         judged(name)
     assert verdicts(judged(name, CUSTOM_OBJECTS="code/my_layers.py")) == {"gate": "pass"}
     assert len(list((tmp_path / "code").iterdir())) == 2
