@@ -15,7 +15,7 @@ from parity.engines._litert_convert import adopt as adopt
 from parity.engines._litert_convert import convert as convert
 from parity.engines._litert_convert import describe as describe
 from parity.engines._litert_inner import inner as inner
-from parity.engines._litert_ports import Port, bound, clipping_notes, feed, interpreter, slots
+from parity.engines._litert_ports import Port, bound, clipping_notes, feed, interpreter, opened, slots
 
 PACKAGES = ["ai-edge-litert==2.4.1"]
 SUPPORTS = {
@@ -34,7 +34,7 @@ FILE = "model.tflite"
 
 
 def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:
-    loaded = interpreter(converted / FILE, config.threads)
+    loaded = opened(config, converted, reference)
     ins, outs = bound(loaded, config, converted, reference)
     wanted = tensors.output_dtypes(reference)
 
