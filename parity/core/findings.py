@@ -21,7 +21,8 @@ class Layer:
     ops: list[str] | None = optional()  # the engine's names for it
     label: str | None = optional()  # the user's own name for it, without the scopes that saving a model adds
     effect: float | None = optional()  # how far its error alone moves the output, as a share of the output's spread
-    loss: str | None = optional()  # of a quantised tensor: "clipping" or "coarse"
+    loss: str | None = optional()  # "clipping" or "coarse", if most of that effect is its range's or its step's
+    miscalibrated: bool | None = optional()  # its range is much narrower or wider than its values
     detail: str | None = optional()  # that loss in numbers, as a phrase that continues the layer's name
 
     @property

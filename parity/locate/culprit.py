@@ -17,6 +17,7 @@ from parity.core.errors import Error
 from parity.core.findings import Layer, Location, Structure
 from parity.core.keys import QUANTISED
 from parity.core.records import Report
+from parity.core.scores import BY_ACCURACY
 from parity.core.tensors import Inner
 from parity.core.workdir import Run
 from parity.locate import bisection, inspection, own_error, recording
@@ -29,6 +30,12 @@ SYMPTOMS = (None, "ignores-input", "border")  # causes that only describe the ou
 
 def differs(report: Report) -> bool:
     return report.verdict == "fail" or bool(report.decisive.corner)
+
+
+def is_too_far_off(report: Report) -> bool:
+    """Whether an output fails, or is beyond its limit without being far enough beyond to fail."""
+    doubtful = [one for one in report.outputs if one.verdict == "inconclusive" and one.rule in ("auto", BY_ACCURACY)]
+    return report.verdict == "fail" or any((one.value or 0) > one.limit for one in doubtful)
 
 
 def way_to_see(run: Run, report: Report) -> str | None:
@@ -96,20 +103,12 @@ def unexplained(run: Run, report: Report) -> str:
 
 
 def survey(run: Run, report: Report) -> Location:
-    verdict = "fail" if differs(report) else report.verdict if is_over_limit(report) else "pass"
+    verdict = "fail" if differs(report) or is_too_far_off(report) else "pass"
     run.call("Comparing the layers", inspection.write_survey, report.outputs.index(report.decisive), verdict)
     location = records.read(Location, run.folder / "survey.json")
     if report.verdict == "fail" and not (location.blamed or location.finding):
         return replace(location, finding=unexplained(run, report))
     return location
-
-
-def is_over_limit(report: Report) -> bool:
-    """Whether the engine is too far off to pass, even if not far enough to fail."""
-    worst = report.decisive
-    return worst.verdict != "pass" and (
-        worst.verdict == "fail" or (worst.rule == "auto" and (worst.value or 0) > worst.limit)
-    )
 
 
 def find(run: Run, report: Report) -> Location:

@@ -50,7 +50,7 @@ def cause_of(layer: Layer) -> Cause:
 def of_effects(network: Network, found: Effects, faulty: list[Layer]) -> Location:
     """For a fail. `faulty` are the ops with an error of their own, which come first."""
     large = dominant(found)
-    lossy = [layer for layer in large if 2 * found.of_rounding.get(layer.name, 0) > (layer.effect or 0)]
+    lossy = [layer for layer in large if layer.loss]
     for layer in lossy:
         if layer.name in network.feeds and layer.loss == "clipping":  # Every layer after it is then clipped too.
             outside = "the inputs lie outside the range that this file was calibrated for"

@@ -40,7 +40,6 @@ class Trace:
 class Effects:
     layers: list[Layer]
     total: float  # the engine's real error on these samples, in the unit of the layers' effects
-    of_rounding: dict[str, float]  # the effect of each quantised tensor's step and range alone
 
 
 def trace(network: Network, recording: Recording, survey: Survey, straying: set[str]) -> Trace:
@@ -134,15 +133,14 @@ def measure(network: Network, recordings: list[Recording], survey: Survey, outpu
 
     quantised = {name for name in floats if survey.shown[name].step}
     traced = sorted(sorted(quantised | straying), key=lambda name: -local_harm(traces, name))[:MOST_TRACED]
-    layers, of_rounding = [], {}
+    layers = []
     for layer in survey.layers:
         name = layer.name
-        if name in traced and name in quantised:
-            of_rounding[name] = effect(name, with_strays=False)
+        of_rounding = effect(name, with_strays=False) if name in traced and name in quantised else 0
+        if name in traced:
+            layer = replace(layer, effect=max(of_rounding, effect(name, with_strays=True) if name in straying else 0))
+        if 2 * of_rounding > (layer.effect or 0):  # Otherwise it is mostly the op's weights, or its arithmetic.
             values = [one.truth[name] for one in traces]
-            loss, detail = grids.loss(values, survey.shown[name], network.channels_first)
-            layer = replace(layer, effect=of_rounding[name], loss=loss, detail=detail)
-        if name in traced and name in straying:
-            layer = replace(layer, effect=max(effect(name, with_strays=True), layer.effect or 0))
+            layer = grids.with_loss(layer, values, survey.shown[name], network.channels_first)
         layers.append(layer)
-    return Effects(layers, distance(actual), of_rounding)
+    return Effects(layers, distance(actual))

@@ -18,17 +18,12 @@ MOST_RANKED = 5
 SLIGHT = 0.05  # of the largest effect; a tensor with less is left out of the ranking
 
 
-def is_faulty(layer: Layer) -> bool:
-    """Whether a culprit is blamed for what its op computes, and not for its tensor's step or range."""
-    return bool(layer.own) and not (layer.detail and (layer.own or 0) <= QUANTISED_OWN_LIMIT)
-
-
 def what_is_wrong(layer: Layer) -> str:
     """A phrase that continues a culprit's name."""
     if layer.own is None:
         return "is the first layer after which the model fails when it is cut there"
-    if not is_faulty(layer):
-        return layer.detail or "causes most of the error"
+    if layer.detail and layer.own <= QUANTISED_OWN_LIMIT:
+        return layer.detail
     if math.isinf(layer.own):
         return "gives a NaN, an infinity or another shape where the reference, fed the same inputs, does not"
     return f"is off by {percent(layer.own)} even when the reference is fed the engine's own inputs to it"

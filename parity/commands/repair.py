@@ -1,0 +1,139 @@
+"""`make repair`: from a conversion that fails, searches for the cheapest one that passes, and says how to make it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from parity.commands import conclude
+from parity.core import config, records
+from parity.core.errors import Error
+from parity.core.findings import Figures, Location, Repaired
+from parity.core.keys import KEYS, QUANTISED, Config
+from parity.core.records import Report
+from parity.core.wording import count_of
+from parity.core.workdir import Run
+from parity.locate import culprit, explain
+from parity.locate.repair import parts
+from parity.locate.repair.search import Search
+from parity.locate.repair.trials import Settings, Trial, Trials, as_given, changes, tell
+from parity.report import findings
+from parity.steps import follow_up, rerun, start
+
+MOST_JUDGED = 3  # Each further one would make the judged samples part of the search.
+OF_THE_SUPPLIED_FILE = ("CONVERTED_MODEL", "CONVERTED_INPUTS", "CONVERTED_OUTPUTS")
+
+
+def check(settings: Config) -> None:
+    if not KEYS["KEEP_FLOAT"].serves(settings.engine):
+        offer = " and ".join(f"ENGINE={engine}" for engine in KEYS["KEEP_FLOAT"].engines)
+        raise Error(f"`make repair` works for {offer}, not for {settings.engine}; `make locate` names the layer there.")
+    if settings.stands_in:
+        remedy = "give the model in TF_MODEL_FILE_PATH or REFERENCE_MODEL, without OUT_VALUES and EXPECTED_DATA"
+        raise Error(f"`make repair` converts the model again, and runs it on other samples; {remedy}.")
+
+
+def own_conversion(run: Run) -> Settings:
+    """The keys for Parity's own conversion at the precision that failed."""
+    unset = {name: "" for name in OF_THE_SUPPLIED_FILE if name in run.settings}
+    return {"PRECISION": records.conversion_in(run.converted).precision} | unset
+
+
+def figures(report: Report, output: int) -> Figures:
+    return Figures(
+        precision=str(report.precision),
+        bytes=report.model_bytes or 0,
+        latency_ms=report.latency_ms.median if report.latency_ms else None,
+        error=report.outputs[output].value,
+        accuracy=report.accuracy.engine if report.accuracy else None,
+    )
+
+
+def end(run: Run, report: Report, sentence: str) -> int:
+    return conclude.show(conclude.record(run, replace(report, message=f"{report.message} {sentence}")), run.report)
+
+
+def candidates(search: Search, base: Trial, location: Location) -> Iterator[Trial]:
+    precision = search.config.wanted_precision
+    if search.trials.run.config.converted_model and base.passes:
+        yield base
+    if precision in QUANTISED and base.conversion:
+        yield from search.candidates(base, location)
+    elif precision == "fp16" and (trial := search.trials.attempt(base.settings | {"PRECISION": "fp32"})).passes:
+        yield trial  # Every other precision has a looser limit.
+
+
+def notes(trials: Trials, location: Location, report: Report, refused: int) -> Iterator[str]:
+    for layer in location.blamed:
+        yield f"before the repair, {layer.title} {findings.what_is_wrong(layer)}"
+    if location.cause and not location.blamed:
+        yield f"before the repair, {location.cause.advice[0].lower()}{location.cause.advice[1:].rstrip('.')}"
+    searched = count_of(trials.made[0].report.samples or 0, "sample")
+    if trials.parts.real == 1:
+        yield f"the search ran on {searched}, and your one sample was both searched on and judged; give more"
+    else:
+        yield f"the search ran on {searched}, and the verdict is on {report.samples:,} others"
+    if refused:
+        yield f"{count_of(refused, 'cheaper conversion')} passed the search, but not on the samples judged"
+    if not trials.parts.real:
+        yield "every sample was generated, so the repair fits those; give real ones in INPUT_DATA before you ship it"
+
+
+def why_nothing_helps(search: Search) -> str:
+    tried = "; ".join(changes(trial.settings) for trial in search.trials.made)
+    if search.config.integer_only:
+        remedy = "Without INTEGER_IO=1 some layers could stay float; with it, train the model with fake quantisation."
+    else:
+        remedy = "Use PRECISION=fp16, or train the model with fake quantisation."
+    return f"No repair was found. These were tried: {tried}. {remedy}"
+
+
+def search_and_judge(run: Run, first: Report, own: Run, at_fp32: Report) -> int:
+    output = first.outputs.index(first.decisive)
+    trials = Trials(run, parts.split(run, first.samples or 0, own.config))
+    search = Search(trials, own.config, output, at_fp32.model_bytes or 0)
+    base = trials.attempt(own_conversion(run))
+    location = Location() if run.config.converted_model and base.passes else trials.locate(base)
+    if location.cause and location.cause.kind == "clipping" and not search.knows_the_inputs:
+        remedy = "Nothing was repaired, since the inputs were a guess; give real ones in INPUT_DATA, or INPUT_RANGE."
+        return end(run, culprit.locate(run, first), remedy)
+    for refused, trial in enumerate(itertools.islice(candidates(search, base, location), MOST_JUDGED)):
+        with trials.judged(trial.conversion or run) as (other, report):
+            if culprit.is_too_far_off(report):
+                tell(f"{changes(trial.settings)} does not hold on the samples that were set aside")
+                continue
+            with trials.judged(run) as (_, before):
+                model, settings = trials.keep(trial, other.converted)
+            count = len(trials.made) + bool(run.config.converted_model)
+            repaired = Repaired(str(model), settings, figures(before, output), figures(report, output), count)
+            report = replace(
+                report.with_notes(*run.notes, *notes(trials, location, report, refused)),
+                repaired=repaired,
+                settings={name: value for name, value in (run.settings | settings).items() if value},
+                files={"reference": str(other.reference), "converted": str(model)},
+            )
+            shown = replace(other, config=replace(other.config, report=run.report))
+            return end(shown, report, f"That is the repaired conversion: {changes(trial.settings)}.")
+    return end(run, culprit.locate(run, first), why_nothing_helps(search))
+
+
+def repair(file: str, *assignments: str) -> int:
+    with start.opened(file, *assignments) as run:
+        check(run.config)
+        first = follow_up.settle(run, rerun.chain(run))
+        if first.verdict == "pass":
+            return end(run, first, "There is nothing to repair.")
+        if not culprit.is_too_far_off(first):
+            return end(run, explain.explain(run, first), "Nothing was repaired, since nothing is known to be wrong.")
+        tell(f"as it is: {first.message}")
+        given = as_given(run, own_conversion(run))
+        own = replace(run, given=given, config=config.build(given))
+        is_own_fp32 = own.config.wanted_precision == "fp32" and not run.config.converted_model
+        at_fp32 = first if is_own_fp32 else rerun.at_fp32(own)
+        if at_fp32.verdict == "error":
+            return end(run, first, f"Nothing was repaired, since Parity cannot convert at fp32: {at_fp32.message}")
+        if at_fp32.verdict == "fail":
+            why = "It fails at fp32 too, so quantisation is not the cause, and no other recipe can repair it."
+            return end(run, culprit.locate(run, replace(first, fp32_verdict="fail")), why)
+        return search_and_judge(run, first, own, at_fp32)

@@ -1,0 +1,126 @@
+"""What a repair tries, the cheapest first: a calibration, then layers kept float, then wider activations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from parity import engines
+from parity.compare import rules
+from parity.core.findings import Location
+from parity.core.keys import Config
+from parity.core.scores import BY_ACCURACY
+from parity.locate.repair import float_layers
+from parity.locate.repair.float_layers import Mend
+from parity.locate.repair.trials import Trial, Trials
+
+MOST_TRIALS = 9  # With the one at fp32, that makes ten conversions.
+MOST_ROUNDS = 4  # of keeping more layers float
+WIDER = ("int16", "dynamic")
+CLEARLY = 0.8  # An error counts as smaller if it falls to this share.
+MOST_GIVEN_BACK = 1.5  # times the error, that pruning may cost while the result is near its limit
+
+
+@dataclass
+class Search:
+    trials: Trials
+    config: Config  # of Parity's own conversion, as the user set it
+    output: int  # the place of the output that failed
+    float_bytes: int  # the size of the file at fp32
+
+    def has_room(self, spare: int = 0) -> bool:
+        return len(self.trials.made) + spare < MOST_TRIALS
+
+    @property
+    def knows_the_inputs(self) -> bool:
+        """Calibrating on a guess at the inputs would only make the guess pass."""
+        return bool(self.trials.parts.real or self.config.input_range)
+
+    def may_recalibrate(self, location: Location) -> bool:
+        """Whether the ranges come from other data than the inputs, and some tensor suffers by its range."""
+        if not (self.config.calibrates and self.config.calibration_data and self.knows_the_inputs):
+            return False
+        top = max((layer.effect or 0 for layer in location.layers), default=0)
+        return not top or any(layer.miscalibrated and (layer.effect or 0) > top / 10 for layer in location.layers)
+
+    def keeping(self, base: Trial, chosen: list[Mend]) -> Trial:
+        entries = dict.fromkeys([*(self.config.keep_float or []), *float_layers.entries_of(chosen)])
+        return self.trials.attempt(base.settings | {"KEEP_FLOAT": ",".join(entries)})
+
+    def is_as_good(self, trial: Trial, best: Trial) -> bool:
+        """One that only just passes on these samples is likely to fail on others."""
+        if not trial.passes:
+            return False
+        found = trial.report.outputs[self.output]
+        has_margin = found.rule == "auto" and (found.value or 0) <= found.limit / 2
+        if found.rule == BY_ACCURACY and (accuracy := trial.report.accuracy):
+            has_margin = 100 * (accuracy.changed or 0) / accuracy.samples <= found.limit
+        return has_margin or trial.error(self.output) <= MOST_GIVEN_BACK * best.error(self.output)
+
+    def pruned(self, base: Trial, chosen: list[Mend], best: Trial) -> Trial:
+        """Tries to do without the mends of least effect: half of them at once, and fewer when that fails."""
+        order, needed, trial = sorted(chosen, key=lambda mend: -mend.effect), list[Mend](), best
+        step = len(order) // 2
+        while step and len(order) + len(needed) > 1 and order and self.has_room(spare=1):
+            rest = order[:-step]
+            same = set(float_layers.entries_of(rest + needed)) == set(float_layers.entries_of(order + needed))
+            smaller = trial if same else self.keeping(base, rest + needed)
+            if same or (self.is_as_good(smaller, best) and smaller.bytes <= trial.bytes):
+                order, trial, step = rest, smaller, max(1, min(step, len(rest) // 2))
+            elif step > 1:
+                step //= 2
+            else:
+                needed.append(order.pop())
+        return trial
+
+    def with_float_layers(self, base: Trial, location: Location) -> Iterator[Trial]:
+        """Each round mends what does most harm in the last one's file. Some layer has to stay quantised."""
+        chosen: list[Mend] = []
+        every = {entry for mend in float_layers.mends(location.layers) for entry in mend.entries}
+        for _ in range(MOST_ROUNDS):
+            more = float_layers.next_mends(location.layers, chosen)
+            while more and every <= set(float_layers.entries_of(chosen + more)):
+                more.pop()
+            if not (more and self.has_room(spare=len(WIDER))):
+                return
+            chosen += more
+            trial = self.keeping(base, chosen)
+            if not trial.conversion:
+                return
+            if trial.passes:
+                smaller = self.pruned(base, chosen, trial)
+                yield from [trial] if smaller is trial else [smaller, trial]
+            location = self.trials.locate(trial)
+
+    def wider(self, base: Trial) -> Iterator[Trial]:
+        """No precision is tried whose limit is looser than that of the one asked for."""
+        config, asked = self.config, self.config.wanted_precision
+        for precision in WIDER:
+            allowed = engines.supports(config.engine, config.runtime, precision) and precision != asked
+            if precision == "dynamic" and config.integer_only:
+                continue
+            if allowed and rules.precision_named(precision).limit <= rules.precision_named(asked).limit:
+                settings = base.settings | {"PRECISION": precision} | ({"KEEP_FLOAT": ""} if config.keep_float else {})
+                if precision == "dynamic":
+                    settings.pop("CALIBRATION_DATA", None)
+                if self.has_room() and (trial := self.trials.attempt(settings)).passes:
+                    yield trial
+
+    def candidates(self, base: Trial, location: Location) -> Iterator[Trial]:
+        """Those that pass on the samples searched. The caller asks for another if one fails on the rest."""
+        if self.may_recalibrate(location):
+            trial = self.trials.attempt(base.settings | {"CALIBRATION_DATA": self.trials.calibration(base)})
+            if trial.passes:
+                yield trial
+            if trial.error(self.output) < CLEARLY * base.error(self.output):
+                base, location = trial, self.trials.locate(trial)
+        # A file that is nearer to the float one's size than to the quantised one's costs more than wider activations.
+        large, most_bytes = [], max((base.bytes + self.float_bytes) / 2, 1.25 * base.bytes)
+        if not (self.config.integer_only or self.config.runtime == "dsp"):
+            for trial in self.with_float_layers(base, location):
+                if trial.bytes > most_bytes:
+                    large.append(trial)
+                    break
+                yield trial
+        yield from self.wider(base)
+        yield from (trial for trial in large if trial.bytes < self.float_bytes)
