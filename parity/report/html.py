@@ -9,7 +9,7 @@ from parity.core import values as key_values
 from parity.core.records import WORST_FIRST, Output, Report
 from parity.core.scores import BY_DETECTIONS
 from parity.report import files, terminal
-from parity.report.page import boxes, classes, layers, markup, pictures, provenance, samples, values
+from parity.report.page import boxes, classes, layers, markup, pictures, provenance, repair, samples, values
 from parity.report.page.pictures import Series
 from parity.report.page.style import STYLE
 
@@ -22,13 +22,11 @@ def heading(verdict: str) -> str:
 
 def opening(report: Report) -> str:
     rows = [("What is wrong", markup.text(report.message))]
-    rows += [("Where", markup.text(f"Culprit: {', '.join(layer.nodes)}")) for layer in (report.culprits or [])[:3]]
     html = heading(report.verdict) + markup.paragraph(terminal.title(report), "quiet")
     return f'{html}<div class="answers">{markup.terms(rows)}</div>'
 
 
-def worst_sample(report: Report, output: Output, actual: Series, expected: Series, inputs: Series) -> str:
-    at = output.worst_sample
+def one_sample(report: Report, output: Output, at: int, actual: Series, expected: Series, inputs: Series) -> str:
     got, wanted = actual[output.name][at], expected[output.name][at]
     if got.shape != wanted.shape or not 0 < wanted.size <= MAX_WHOLE:
         return ""
@@ -41,7 +39,11 @@ def worst_sample(report: Report, output: Output, actual: Series, expected: Serie
         figures.append(classes.top_classes(got, wanted, row, name_of))
     else:
         figures += values.figures(got, wanted, row, holds_classes=output.top1 is not None)
-    which = f"the corner case with {output.corner}" if output.corner else f"sample {at}"
+    which = f"sample {at}"
+    if output.corner and at == output.worst_sample:
+        which = f"the corner case with {output.corner}"
+    elif report.coverage and report.coverage.real < (report.samples or 0):
+        which += ", which is yours" if at < report.coverage.real else ", which is generated"
     return markup.section(f"{output.name} in {which}", markup.panels(figures), 3)
 
 
@@ -51,8 +53,12 @@ def by_sample(report: Report, actual: Series, expected: Series, inputs: Series) 
     html = changes = ""
     for output in drawn[:MOST_OUTPUTS_DRAWN]:
         got, wanted = (side[output.name][: report.samples] for side in (actual, expected))
-        html += samples.errors(output, got, wanted, report.judged_as or "fp32")
-        html += worst_sample(report, output, actual, expected, inputs)
+        errors = np.array(list(map(samples.largest_error, got, wanted)))
+        html += samples.figure(output, errors, report.judged_as or "fp32")
+        shown = [output.worst_sample]
+        if report.coverage and 0 < report.coverage.real <= output.worst_sample:  # The user's own says more to them.
+            shown.append(int(errors[: report.coverage.real].argmax()))
+        html += "".join(one_sample(report, output, at, actual, expected, inputs) for at in shown)
         if classes.is_classifier(output) and not report.accuracy:
             changes += classes.without_labels(output, got, wanted, inputs)
     if len(drawn) > MOST_OUTPUTS_DRAWN:
@@ -64,11 +70,13 @@ def by_sample(report: Report, actual: Series, expected: Series, inputs: Series) 
 def render(report: Report, actual: Series, expected: Series, inputs: Series | None = None) -> str:
     inputs = inputs or {}
     body = opening(report)
+    if report.repaired:
+        body += repair.section(report.repaired)
     if report.detections:
         names = key_values.names((report.settings or {})["DETECTIONS"], [])
         body += boxes.section(report.detections, report.samples or 0, names, expected, inputs)
     body += by_sample(report, actual, expected, inputs)
-    body += layers.section(report.layers or [], report.culprits or [], report.finding or None)
+    body += layers.section(report)
     if report.accuracy:
         body += classes.with_labels(report.accuracy, inputs)
     body += markup.section("Outputs", markup.table(terminal.rows(report.outputs)))

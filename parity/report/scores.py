@@ -30,11 +30,11 @@ def accuracy_lines(accuracy: Accuracy) -> Iterator[str]:
 
 def detection_lines(found: Detections) -> Iterator[str]:
     counts = f"{found.matched:,} matched, {found.missing:,} missing, {found.extra:,} extra"
-    if found.wrong_class:
-        counts += f"; {found.wrong_class:,} changed class, and count as both missing and extra"
-    if found.at_threshold:
-        counts += f"; {found.at_threshold:,} of them at the score threshold, where a box may come or go"
     yield f"detections in {count_of(found.pictures, 'picture')}: {counts}"
+    if found.at_threshold:
+        yield f"missing or extra at the score threshold, where a box may come or go: {found.at_threshold:,}"
+    if found.wrong_class:
+        yield f"boxes that changed class, and so count as both missing and extra: {found.wrong_class:,}"
     if found.matched:
         boxes = f"{100 * found.largest_box_move:.2g}% of their size (median {100 * found.median_box_move:.2g}%)"
         scores = f"{found.largest_score_move:.2g} (median {found.median_score_move:.2g})"

@@ -9,15 +9,24 @@ from pathlib import Path
 from parity.core import records
 from parity.core.records import Output, Report
 from parity.core.scores import BY_ACCURACY, BY_DETECTIONS
+from parity.core.tensors import Tensor
 from parity.core.workdir import Run
 from parity.steps import outputs, rounding, tasks
 from parity.steps.provenance import judged_as, provenance
 
 
+def excuses(
+    run: Run, folder: Path, precision: str, wanted: dict[str, list[int]], actual: dict[str, list[Tensor]]
+) -> dict[str, rounding.Excuse]:
+    """Asking takes a run of the model, which is wasted on outputs that DETECTIONS decides."""
+    wanted = {name: samples for name, samples in wanted.items() if name not in (run.config.detections or [])}
+    return rounding.ask(run, folder, precision, wanted, actual) if wanted else {}
+
+
 def with_verdict(report: Report, run: Run, folder: Path) -> Report:
     """On the engine's outputs in this folder."""
     precision = judged_as(run.config, records.conversion_in(run.converted), records.execution_in(folder))
-    excuser = partial(rounding.ask, run, folder, precision)
+    excuser = partial(excuses, run, folder, precision)
     by_errors = outputs.judge_outputs(run.config, precision, run.reference, folder, excuser)
     report = tasks.decide(run.config, precision, run.reference, folder, replace(report, outputs=by_errors))
     if report.coverage and all(output.rule in (BY_ACCURACY, BY_DETECTIONS) for output in report.outputs):

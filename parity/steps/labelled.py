@@ -157,7 +157,7 @@ def by_drop(output: Output, measured: Accuracy, max_drop: float, guessing: float
     finding = accuracy.judge(measured, max_drop, guessing)
     decided = replace(with_finding(output, finding), rule=BY_ACCURACY, value=measured.drop, limit=max_drop)
     if finding.verdict == "fail":
-        return replace(decided, wrong_samples=measured.lost, wrong_sample=measured.changes[0].sample)
+        return replace(decided, wrong_samples=measured.lost)
     if output.verdict == "fail":
         decided = decided.with_note(f"without MAX_DROP, {output.name} would fail: it {output.message.rstrip('.')}")
     if finding.verdict == "pass" and measured.interval[1] > max_drop:

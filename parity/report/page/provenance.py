@@ -17,8 +17,12 @@ def inputs(coverage: Coverage) -> Iterator[tuple[str, str]]:
 
 def covered(report: Report) -> Iterator[tuple[str, object]]:
     if coverage := report.coverage:
-        yield "Samples", f"{coverage.real:,} of yours and {(report.samples or 0) - coverage.real:,} generated"
-        yield "Corner cases", f"{coverage.corners} extreme inputs, such as all zeros" if coverage.corners else "none"
+        counts = {"of yours": coverage.real, "generated": (report.samples or 0) - coverage.real}
+        yield "Samples", " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+        yield (
+            "Corner cases",
+            f"{coverage.corners} extreme inputs, such as all zeros" if coverage.corners else "no values compared",
+        )
         yield from inputs(coverage)
     yield "Precision", report.precision
     if report.judged_as != report.precision:

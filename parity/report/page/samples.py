@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -62,7 +61,7 @@ def chart(values: Array, limit: float | None, is_fault: bool) -> str:
         level = 100 * limit / top
         drawing += f'<path d="M0 {100 - level:.1f}H{len(peaks)}" stroke="var(--ink)" stroke-dasharray="4 4"/>'
         side = "left" if across > 50 else "right"
-        labels += f'<span style="{side}:0;bottom:{level:.1f}%;background:#fffd">limit {number(limit)}</span>'
+        labels += f'<span style="{side}:0;bottom:{level:.1f}%">limit {number(limit)}</span>'
     if values[worst]:
         place = f"right:{100 - across:.1f}%" if across > 50 else f"left:{across:.1f}%"
         words = f"sample {worst}: {float(values[worst]):.3g}"
@@ -73,9 +72,8 @@ def chart(values: Array, limit: float | None, is_fault: bool) -> str:
     return f'<div class="samples">{svg}{labels}</div>{axis}'
 
 
-def errors(output: Output, actual: Sequence[Tensor], expected: Sequence[Tensor], judged_as: str) -> str:
-    """Both sides hold the ordinary samples only."""
-    values = np.array(list(map(largest_error, actual, expected)))
+def figure(output: Output, values: Array, judged_as: str) -> str:
+    """`values` has the largest error of each ordinary sample."""
     if not values.any():
         return markup.paragraph(f"{output.name} equals the reference in {count_of(len(values), 'sample')}.")
     caption = f"The largest error in {output.name}, for each sample. The median is {float(median(values)):.3g}."

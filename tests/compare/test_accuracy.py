@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from parity.compare import accuracy
+
+
+def measured(count, lost, gained=0, wrong=0):
+    labels = np.arange(count) % 10
+    expected, actual = labels.copy(), labels.copy()
+    actual[:lost] = -1
+    expected[lost : lost + gained] = -1
+    actual[count - wrong :] = expected[count - wrong :] = -1
+    return accuracy.measure("y", actual, expected, labels)
+
+
+def test_the_figures():
+    found = measured(200, lost=12, gained=2, wrong=10)
+    assert (found.reference, found.engine, found.drop, found.changed) == (94, 89, 5, 14)
+    assert [(one.label, one.samples, one.reference, one.engine) for one in found.classes[:2]] == [
+        (0, 20, 19, 17),
+        (1, 20, 19, 17),
+    ]
+
+
+def test_the_interval_has_a_width_when_nothing_changed():
+    reach = 100 * accuracy.Z**2 / (600 + accuracy.Z**2)  # Wilson's bound on a rate of 0 in 600
+    assert accuracy.interval(0, 0, 600) == pytest.approx([-reach, reach])
+
+
+@pytest.mark.parametrize("rates", [(0.01, 0.002), (0.08, 0.04)])
+def test_the_interval_holds_the_true_drop_19_times_in_20(rates):
+    draws = np.random.default_rng(0).multinomial(500, [*rates, 1 - sum(rates)], 1000)
+    intervals = np.array([accuracy.interval(lost, gained, 500) for lost, gained, _ in draws.tolist()])
+    drop = 100 * (rates[0] - rates[1])
+    assert 0.93 < np.mean((intervals[:, 0] <= drop) & (drop <= intervals[:, 1])) < 0.98
+
+
+@pytest.mark.parametrize(
+    ("counts", "max_drop", "verdict", "words"),
+    [
+        ((600, 6), 1, "pass", "within MAX_DROP=1"),
+        ((600, 7), 1, "fail", "loses 1.17 points"),
+        ((600, 20, 20), 1, "pass", ""),
+        ((300, 0), 1, "pass", ""),
+        ((299, 0), 1, "inconclusive", "it takes 300"),
+        ((2000, 0), 0.1, "inconclusive", "it takes 3,000"),
+        ((20, 1), 1, "inconclusive", "only 20"),
+        ((20, 10), 1, "fail", "loses 50 points"),
+        ((600, 0, 0, 540), 1, "inconclusive", "check that the labels"),
+        ((600, 0), 95, "inconclusive", "a constant answer"),
+    ],
+)
+def test_the_verdict(counts, max_drop, verdict, words):
+    finding = accuracy.judge(measured(*counts), max_drop, guessing=10)
+    assert finding.verdict == verdict and words in finding.message
+
+
+@pytest.mark.parametrize(
+    ("values", "batch", "answers"),
+    [
+        (np.float32([[[0.1, 0.9]], [[0.8, 0.2]]]), 1, [[1], [0]]),
+        (np.uint8([[[[[9, 200, 3]]]], [[[[0, 1, 2]]]]]), 1, [[1], [2]]),
+        (np.float32([[[0.4]], [[0.6]]]), 1, [[0], [1]]),
+        (np.float32([[[-0.4]], [[0.3]]]), 1, [[0], [1]]),
+        (np.int64([[7], [3]]), 1, [[7], [3]]),
+        (np.int32([[[4, 9, 2]], [[0, 5, 1]]]), 1, [[4], [0]]),
+        (np.float32([[[0, 1], [1, 0]], [[1, 0], [1, 0]]]), 2, [[1, 0], [0, 0]]),
+    ],
+    ids=["scores", "quantised", "sigmoid", "logit", "id", "best three", "batch"],
+)
+def test_how_an_output_gives_its_class(values, batch, answers):
+    assert accuracy.reading_of(list(values), batch).answers(list(values)).tolist() == answers
