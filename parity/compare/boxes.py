@@ -128,7 +128,7 @@ class Layout:
         return [one.chosen(slice(int(count))) for one, count in zip(found, counts, strict=True)]
 
 
-def fit_of(columns: tuple[str, ...], rows: Array) -> int | None:
+def fit_of(columns: tuple[str, ...], rows: Array) -> tuple[int, float] | None:
     """How well these rows suit a form, or nothing if they rule it out."""
     column, first = dict(zip(columns, rows.T, strict=True)), columns.index("box")
     if not all(is_whole(column[name]) for name in ("class", "picture") if name in column):
@@ -137,7 +137,8 @@ def fit_of(columns: tuple[str, ...], rows: Array) -> int | None:
         return None
     scores = column["score"][column["score"] != -1]
     is_probability = bool(((scores >= 0) & (scores <= 1)).all())
-    return 2 * is_probability + 2 * (not is_whole(scores)) + are_corners(rows[:, first : first + 4])
+    signs = 2 * is_probability + 2 * (not is_whole(scores)) + are_corners(rows[:, first : first + 4])
+    return signs, -float(np.max(column.get("class", 0), initial=0))  # Whole pixels run higher than classes.
 
 
 def layout_of_rows(name: str, series: Sequence[Tensor]) -> Layout:

@@ -11,7 +11,7 @@ from parity.core.records import Output, Report
 from parity.core.scores import BY_ACCURACY, BY_DETECTIONS
 from parity.core.tensors import Tensor
 from parity.core.workdir import Run
-from parity.steps import outputs, rounding, tasks
+from parity.steps import outputs, rounding, same_file, tasks
 from parity.steps.provenance import judged_as, provenance
 
 
@@ -42,4 +42,4 @@ def judge(run: Run) -> Report:
     report = provenance(run)
     if run.actual.parent != run.folder:
         report = report.with_notes("these are the kept outputs of an earlier run; the engine was not run again")
-    return with_verdict(report, run, run.actual)
+    return same_file.checked(run, with_verdict(report, run, run.actual))

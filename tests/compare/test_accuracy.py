@@ -1,3 +1,6 @@
+import itertools
+import math
+
 import numpy as np
 import pytest
 
@@ -29,10 +32,14 @@ def test_the_interval_has_a_width_when_nothing_changed():
 
 @pytest.mark.parametrize("rates", [(0.01, 0.002), (0.08, 0.04)])
 def test_the_interval_holds_the_true_drop_19_times_in_20(rates):
-    draws = np.random.default_rng(0).multinomial(500, [*rates, 1 - sum(rates)], 1000)
-    intervals = np.array([accuracy.interval(lost, gained, 500) for lost, gained, _ in draws.tolist()])
-    drop = 100 * (rates[0] - rates[1])
-    assert 0.93 < np.mean((intervals[:, 0] <= drop) & (drop <= intervals[:, 1])) < 0.98
+    count, (loss, gain), covered = 300, rates, 0
+    for lost, gained in itertools.product(range(50), range(30)):
+        low, high = accuracy.interval(lost, gained, count)
+        if low <= 100 * (loss - gain) <= high:
+            ways = math.comb(count, lost) * math.comb(count - lost, gained)
+            covered += ways * loss**lost * gain**gained * (1 - loss - gain) ** (count - lost - gained)
+    print(covered)
+    assert 0.94 < covered < 0.975
 
 
 @pytest.mark.parametrize(

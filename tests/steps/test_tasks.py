@@ -19,7 +19,7 @@ SAMPLES = np.float32(np.eye(4)[LABELS] + np.random.default_rng(0).uniform(0, 0.5
 def classifier(file, bias=0.0, batch=1):
     def build(placeholder):
         x = placeholder("x", [batch, 4])
-        logits = tf.matmul(x, 4 * np.eye(4, dtype="f4")) + [0, 0, 0, bias]
+        logits = tf.matmul(x, 4 * np.eye(4, dtype="f4")) + np.float32([0, 0, 0, bias])
         tf.nn.softmax(logits, name="probs")
         tf.tanh(x[:, ::-1], name="features")
 
