@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from parity.commands import script
-from parity.core import records, workdir
-from parity.steps import follow_up, rerun, start
+from parity.core import records
 from tests.support import in_process
 from tests.support.harness import EXAMPLE, Ended, finish, make_command, read_report
 
@@ -93,11 +92,7 @@ def judged(here, tmp_path):
     """The chain in this process. Gives the report's outputs by name, and raises what goes wrong."""
 
     def run(model, **keys):
-        keys = {"TF_MODEL_FILE_PATH": model, "BUILD_DIR": "judged", "REPORT": os.devnull} | keys
-        given = {key: (str(value), [str(tmp_path)]) for key, value in keys.items()}
-        opened = workdir.load(workdir.begin(given, tmp_path / "judged"))
-        start.check(opened.config)
-        run.report = follow_up.settle(opened, rerun.chain(opened))
+        opened, run.report = in_process.validated(tmp_path, model, **keys)
         run.reference, run.converted, run.actual = opened.reference, opened.converted, opened.actual
         return {output.name: records.to_json(output) for output in run.report.outputs}
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ["verdicts", "locating", "speed"]
+PARTS = ["verdicts", "locating", "repair", "speed"]
 
 
 def quietly(part, draw):

@@ -1,19 +1,25 @@
 """The benchmark's sound conversions, and the faults planted in each. Everything runs on the real LiteRT."""
 
+import itertools
 import os
 import shutil
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from parity.core import config, tensors
+from parity.core import tensors
 from parity.core.paths import HOME
 from parity.data import generate
-from parity.steps import convert, expected
+from parity.steps import follow_up, rerun
 from parity.steps import run as run_step
 from tests.bench import shapes
-from tests.support import nets
+from tests.bench.faults import output_faults
+from tests.support import in_process, nets
 
+PRECISIONS = ["fp32", "fp16", "int8", "dynamic", "int16"]
 MODELS = Path(os.environ["PARITY_MODELS"]) if os.environ.get("PARITY_MODELS") else None
 PHOTO = {"INPUT_DATA": "photos/cat_256.png"}
 RESEEDED = {"SEED": "1"}
@@ -42,8 +48,9 @@ def models(scratch):
         yield MODELS / name, settings, second
 
 
-def arrays(folder):
-    return {name: list(map(tensors.whole, series)) for name, series in tensors.open_folder(folder).items()}
+def stacks(folder, count):
+    """Each output's first samples, along a new first axis."""
+    return {name: np.array(list(map(tensors.whole, one[:count]))) for name, one in tensors.open_folder(folder).items()}
 
 
 def input_faults(image):
@@ -53,58 +60,55 @@ def input_faults(image):
     yield "ignored input", np.zeros_like
 
 
-def output_faults(series, random):
-    """Each spoils one output. The last sample is the first again, and stays so."""
+@dataclass(frozen=True)
+class Case:
+    """One conversion. The arrays are those of its first samples, before any more are drawn."""
 
-    def spoiled(value):
-        sample, element = random.integers(1, len(series) - 1), random.integers(series[0].size)
-        copies = [array.copy() for array in series]
-        copies[sample].flat[element] += value
-        return copies
+    name: str
+    precision: str
+    held_out: bool
+    verdict: str  # of the whole validation, with corner cases and further samples
+    generated: float  # the share of the samples that are
+    expected: dict
+    sound: dict
+    misfed: dict  # the engine's outputs under each fault of the input
 
-    yield "another sample's output", [*series[1:-1], series[0], series[1]]
-    yield "scale 0.5", [array * np.float32(0.5) for array in series]
-    yield "scale 1.25", [array * np.float32(1.25) for array in series]
-    yield "one NaN", spoiled(np.nan)
-    yield "one wrong element", spoiled(max(abs(array).max() for array in series) / 2)
-    if series[0].ndim == 4:
-        edge = np.ones_like(series[0])
-        edge[:, -1] = 0
-        yield "zeroed edge", [array * edge for array in series]
+    def faulty(self):
+        yield from self.misfed.items()
+        first = next(iter(self.sound))
+        for fault, stack in output_faults(self.sound[first], np.random.default_rng(0)):
+            yield fault, self.sound | {first: stack}
 
 
-def conversion(settings, scratch):
-    """The expected outputs, the engine's, and the engine's under each fault."""
-    chosen = config.build(
-        {key: (str(value), [str(MODELS)]) for key, value in settings.items()} | {"BUILD_DIR": ("", ["."])}
-    )
-    made, converted, actual = (scratch / name for name in ("reference", "converted", "actual"))
-    for folder in made, converted:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-    expected.write(chosen, made)
-    convert.write(chosen, converted)
-
-    def run():
-        run_step.write_actual(chosen, converted, made, actual)
-        return arrays(actual)
-
-    sound, faulty, given = run(), {}, list(tensors.samples(made / "inputs"))
+def conversion(file, settings, scratch):
+    """The fields of a Case, from its verdict on."""
+    run = in_process.opened(scratch, file, **settings)
+    report, made, actual = rerun.chain(run), scratch / "reference", scratch / "actual"
+    expected, sound = stacks(run.reference / "expected", report.samples), stacks(run.actual, report.samples)
+    shutil.copytree(run.reference, made)
+    given, misfed = list(tensors.samples(made / "inputs")), {}
     for fault, spoil in input_faults(given[0][0]):
         for at, values in enumerate(given):
             tensors.save_sample(made / "inputs", at, [spoil(values[0]), *values[1:]])
-        faulty[fault] = run()
-    first = next(iter(sound))
-    for fault, series in output_faults(sound[first], np.random.default_rng(0)):
-        faulty[fault] = sound | {first: series}
-    return arrays(made / "expected"), sound, faulty
+        run_step.write_actual(run.config, run.converted, made, actual)
+        misfed[fault] = stacks(actual, report.samples)
+    generated = 1 - report.coverage.real / report.samples
+    return follow_up.settle(run, report).verdict, generated, expected, sound, misfed
 
 
-def conversions(scratch, seed=0):
-    for file, settings, second in models(scratch):
-        for kind in {}, second:
-            for precision in "fp32", "fp16", "int8":
-                given = {"TF_MODEL_FILE_PATH": file, "PRECISION": precision} | settings | kind
-                given["SEED"] = 2 * seed + int(given.get("SEED", 0))
-                name = f"{file.name} {precision} {'real' if 'INPUT_DATA' in kind else 'seed ' + str(given['SEED'])}"
-                yield name, precision, *conversion(given, scratch)
+def conversions(scratch, draw=0, precisions=PRECISIONS):
+    """Every other model is held out: no limit was fitted on it."""
+    for number, (file, settings, second) in enumerate(models(scratch)):
+        too_wide = file.stem in [build.__name__ for build in shapes.TOO_WIDE_FOR_INT8]
+        for kind, precision in itertools.product([{}, second], precisions):
+            if too_wide and precision == "int8":
+                continue
+            given = {"PRECISION": precision} | settings | kind
+            given["SEED"] = 2 * draw + int(given.get("SEED", 0))
+            if "INPUT_DATA" in given:
+                given["INPUT_DATA"] = MODELS / given["INPUT_DATA"]
+            name = f"{file.name} {precision} {'real' if 'INPUT_DATA' in kind else 'seed ' + str(given['SEED'])}"
+            with tempfile.TemporaryDirectory(dir=scratch) as folder, pytest.MonkeyPatch.context() as patch:
+                in_process.without_children(patch)
+                found = conversion(file, given, Path(folder))
+            yield Case(name, precision, number % 2 == 1, *found)

@@ -1,15 +1,16 @@
 """Parity's own scripts and commands, called in the test's process, so that TensorFlow is imported only once."""
 
 import importlib
+import os
 import runpy
 import sys
 import threading
 
 from parity.__main__ import COMMANDS
 from parity.commands import script
-from parity.core import process
+from parity.core import process, workdir
 from parity.core.paths import HOME, PACKAGE
-from parity.steps import rerun, start
+from parity.steps import follow_up, rerun, start
 from parity.steps import run as run_step
 
 validate_py = runpy.run_path(str(HOME / "validate.py"))["main"]
@@ -36,6 +37,20 @@ def run_engine(run):
 def without_children(monkeypatch):
     monkeypatch.setattr(process, "call", call)
     monkeypatch.setattr(rerun, "run_engine", run_engine)
+
+
+def opened(folder, model, **keys):
+    keys = {"TF_MODEL_FILE_PATH": model, "BUILD_DIR": "judged", "REPORT": os.devnull} | keys
+    given = {key: (str(value), [str(folder)]) for key, value in keys.items()}
+    run = workdir.load(workdir.begin(given, folder / "judged"))
+    start.check(run.config)
+    return run
+
+
+def validated(folder, model, **keys):
+    """The run and its report, without the search for a cause. Raises what goes wrong."""
+    run = opened(folder, model, **keys)
+    return run, follow_up.settle(run, rerun.chain(run))
 
 
 def chain(target, words):
