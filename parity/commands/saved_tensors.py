@@ -45,6 +45,11 @@ class Reader:
     def read(self, file: Path, like: Tensor | None = None) -> Tensor:
         if file.suffix.lower() == ".npy":
             return tensors.open_npy(file)
+        if file.suffix.lower() == ".npz":
+            with data_files.opened_npz(file) as saved:
+                if len(saved) != 1:
+                    raise Error(f"{file} holds {len(saved)} arrays; save the one to judge in a file of its own.")
+                return data_files.named_array(saved, next(iter(saved)), file)
         if file.suffix.lower() in (*data_files.UNREAD, *data_files.PICTURES, ".mnn"):
             raise Error(f"{file} is of a kind that is not judged; give .npy, text or raw bytes.")
         dtype = self.dtype if like is None else like.dtype.newbyteorder("=")
@@ -55,7 +60,7 @@ class Reader:
         return table.values.reshape(like.shape) if like is not None and like.size == table.values.size else table.values
 
     def pair(self, actual: Path, expected: Path) -> tuple[Tensor, Tensor]:
-        if actual.suffix.lower() == ".npy":
+        if actual.suffix.lower() in (".npy", ".npz"):
             got = self.read(actual)
             return got, self.read(expected, like=got)
         wanted = self.read(expected)

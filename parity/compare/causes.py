@@ -149,8 +149,11 @@ def of_output(
 
 
 def named(output: Output, cause: Cause | None) -> Output:
-    """The verdict is never touched."""
-    return replace(output, cause=cause.kind, message=f"{output.message} {cause.advice}") if cause else output
+    """A cause that was shown takes the place of the likely one. The verdict is never touched."""
+    if not cause:
+        return output
+    what_is_wrong = output.message.partition(". ")[0].removesuffix(".")
+    return replace(output, cause=cause.kind, message=f"{what_is_wrong}. {cause.advice}")
 
 
 def diagnosed(

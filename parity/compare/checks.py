@@ -1,4 +1,7 @@
-"""The checks that decide whether one output passes, fails or is inconclusive. CHECKS has them in the docs' order."""
+"""The checks that decide whether one output passes, fails or is inconclusive. CHECKS has them in the docs' order.
+
+A finding's first sentence says what is wrong, and continues the output's name. The second gives the likely cause.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,12 @@ import numpy as np
 
 from parity.compare import decisions, patterns, rules
 from parity.compare.comparison import Comparison
+from parity.compare.decisions import Rows
 from parity.compare.measure import measure
 from parity.core.tensors import Array, Tensor
 from parity.core.wording import count_of, number
 
-BETTER_INPUTS = "give real INPUT_DATA or the right INPUT_RANGE, or judge an earlier tensor with TF_OUTPUT_NODE."
+BETTER_INPUTS = "Give real INPUT_DATA or the right INPUT_RANGE, or judge an earlier tensor with TF_OUTPUT_NODE."
 
 
 @dataclass(frozen=True)
@@ -23,31 +27,50 @@ class Finding:
     wrong: Array | None = None  # for each sample, whether the finding is about it
 
 
+def in_samples(wrong: Array) -> str:
+    """An error that is spread thinly may put no sample over the limit by itself."""
+    if len(wrong) == 1 or not wrong.any():
+        return ""
+    return f" in {int(wrong.sum()):,} of {len(wrong):,} samples"
+
+
+def rows_named(case: Comparison, rows: Rows) -> str:
+    return count_of(rows.count, "sample" if rows.count == len(case.expected) else "row")
+
+
+def likely_cause(case: Comparison) -> str:
+    if not case.rule.by_default:
+        return "Either an op is converted or computed wrongly, or TOLERANCE is too tight for this precision."
+    if case.rule.precision.limit > rules.FP32.limit:
+        return "Either this precision is too coarse for the model, or an op is converted or computed wrongly."
+    return "Most likely an op is converted or computed wrongly."
+
+
 def same_shape_and_dtype(actual: Sequence[Tensor], expected: Sequence[Tensor], precision: str) -> Finding | None:
     for sample, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
         if got.shape != wanted.shape:
             wrong = np.array([one.shape != other.shape for one, other in zip(actual, expected, strict=True)])
-            have = f"{list(got.shape)} ({got.size} elements) in sample {sample}"
-            want = f"{list(wanted.shape)} ({wanted.size})"
-            return Finding("fail", f"has shape {have}, not {want}; check the output's name and layout.", wrong)
+            have, want = f"{list(got.shape)} ({got.size} elements)", f"{list(wanted.shape)} ({wanted.size})"
+            if wrong.all():
+                return Finding("fail", f"has shape {have}, not {want}. Check the output's name and layout.", wrong)
+            found = f"has another shape{in_samples(wrong)}: in sample {sample} it is {have}, not {want}"
+            return Finding("fail", f"{found}. An op whose size depends on the data keeps other rows, or pads.", wrong)
         halved = precision.startswith("fp16") and got.dtype.name == "float16" and wanted.dtype.kind == "f"
         if got.dtype.name != wanted.dtype.name and not halved:
             dtypes = f"{got.dtype.name}, not {wanted.dtype.name}"
-            return Finding("fail", f"has dtype {dtypes}; dequantise or cast it as the model does.")
+            return Finding("fail", f"has dtype {dtypes}. Dequantise or cast it as the model does.")
     if not any(tensor.size for tensor in expected):
-        return Finding("inconclusive", f"is empty in the reference; {BETTER_INPUTS}")
+        return Finding("inconclusive", f"is empty in the reference. {BETTER_INPUTS}")
     return None
 
 
 def finite_values(case: Comparison) -> Finding | None:
     if count := case.metrics.bad_actual:
-        return Finding(
-            "fail",
-            f"holds {count} NaN or infinite values that the reference does not; look for an overflow.",
-            np.isinf(case.metrics.max_error),
-        )
+        wrong = np.isinf(case.metrics.max_error)
+        found = f"holds {count} NaN or infinite values{in_samples(wrong)}, where the reference is finite"
+        return Finding("fail", f"{found}. Look for an overflow, or a division by zero.", wrong)
     if count := case.metrics.bad_expected:
-        return Finding("inconclusive", f"has {count} NaN or infinite values in the reference itself; {BETTER_INPUTS}")
+        return Finding("inconclusive", f"has {count} NaN or infinite values in the reference itself. {BETTER_INPUTS}")
     return None
 
 
@@ -55,16 +78,27 @@ def objection_to_the_whole(case: Comparison) -> str:
     return "" if case.is_float32_rounding or case.is_lost_in_rounding else case.rule.objection(case.metrics)
 
 
+def samples_over_the_limit(case: Comparison) -> Array:
+    return case.rule.sample_values(case.metrics) > case.rule.distance(case.rule.limit)
+
+
+def difference(case: Comparison, objection: str) -> str:
+    where, largest = in_samples(samples_over_the_limit(case)), case.metrics.max_error.max()
+    found = f"differs from the reference{where}, by up to {largest:.3g}"
+    if case.is_classifier and case.rows and case.rows.agree < case.rows.count:
+        changes = case.rows.count - case.rows.agree
+        found += f", and the top class changes in {changes:,} of {rows_named(case, case.rows)}"
+    return f"{found}: {objection}"
+
+
 def within_the_limit(case: Comparison) -> Finding | None:
-    objection, wrong = (
-        objection_to_the_whole(case),
-        case.rule.sample_values(case.metrics) > case.rule.distance(case.rule.limit),
-    )
+    objection = objection_to_the_whole(case)
     if not objection or case.is_in_the_unclear_band:
         return None
+    cause = likely_cause(case)
     if case.rule.name == "exact":
-        return Finding("fail", f"{objection}; if that is acceptable, set RULE=abs and a TOLERANCE.", wrong)
-    return Finding("fail", f"{objection}; check the conversion and the engine.", wrong)
+        cause = f"{cause} If small differences are acceptable, set RULE=abs and a TOLERANCE."
+    return Finding("fail", f"{difference(case, objection)}. {cause}", samples_over_the_limit(case))
 
 
 def every_part_within_the_limit(case: Comparison) -> Finding | None:
@@ -72,11 +106,13 @@ def every_part_within_the_limit(case: Comparison) -> Finding | None:
         return None
     worst, limit = case.parts.worst, case.part_limit
     wrong = np.resize(worst.wrong_samples > limit, len(case.expected))
-    found = f"is off in {worst.name} by {number(worst.value, limit)} of that part's own scale"
-    remedy = (
-        "check what computes it; if larger values share its tensor, make it a separate output or raise the precision"
-    )
-    return Finding("fail", f"{found}, over the limit of {limit:.3g}; {remedy}.", wrong)
+    place = f" at {worst.name}" if worst.name else ""
+    size = f"the error there is {number(worst.value, limit)} times how far that part moves"
+    found = f"differs from the reference{place}{in_samples(wrong)}: {size}, over the limit of {limit:.3g}"
+    cause = likely_cause(case)
+    if case.rule.precision.one_step_for_all:
+        cause = "Small values are lost if large ones share their tensor's scale; keep that layer float, or split it."
+    return Finding("fail", f"{found}. {cause}", wrong)
 
 
 def same_class_ids(case: Comparison) -> Finding | None:
@@ -93,27 +129,28 @@ def same_top_classes(case: Comparison) -> Finding | None:
     if not case.by_rate:
         if rows.widest_lead <= 2 * case.rule.precision.limit:
             return None
-        return Finding(
-            "fail", "has another top class than the reference, which had a clear lead; check the last layers."
-        )
+        found = f"the top class changes in {rows.count - rows.agree:,} of {rows_named(case, rows)}"
+        return Finding("fail", f"is wrong: {found}, though it had a clear lead. Check the last layers.")
     if count := int(rows.beyond_rounding.sum()):
-        found = f"has {count_of(count, 'row')} of probabilities that no rounding of the logits explains"
-        return Finding("fail", f"{found}; check the last layers and the output's buffer.", rows.beyond_rounding > 0)
+        wrong = rows.beyond_rounding > 0
+        found = f"has {count_of(count, 'row')} of probabilities{in_samples(wrong)} that rounding cannot explain"
+        return Finding("fail", f"{found}. Check the last layers and the output's buffer.", wrong)
     count = int(rows.overturned.sum())
-    if count <= decisions.RATE_LIMIT * rows.count:
+    if count <= case.rate_limit * rows.count:
         return None
-    found = f"has another top class in {count:,} of {count_of(rows.count, 'row')} where the reference's led by over 0.1"
-    if decisions.chance_of_at_least(count, rows.count, decisions.SOUND_RATE) > 0.08:
-        return Finding(
-            "inconclusive", f"{found}, which so few cannot tell from a sound model's rate; give more samples."
-        )
-    remedy = "over the limit of 2%; raise the precision, or check the calibration"
-    return Finding("fail", f"{found}, {remedy}.", rows.overturned > 0)
+    changes = f"the top class changes in {rows.count - rows.agree:,} of {rows_named(case, rows)}"
+    found = f"{changes}, and in {count:,} it had a clear lead (over 0.1), which is allowed in {case.rate_limit:.0%}"
+    sound_rate = decisions.SOUND_RATE * case.rate_limit / decisions.RATE_LIMIT
+    if decisions.chance_of_at_least(count, rows.count, sound_rate) > 0.08:
+        cause = "Among so few, a sound conversion may do that by chance; give more samples."
+        return Finding("inconclusive", f"may be wrong too often: {found}. {cause}")
+    return Finding("fail", f"is wrong too often: {found}. {likely_cause(case)}", rows.overturned > 0)
 
 
 def clear_of_the_limit(case: Comparison) -> Finding | None:
     if objection := objection_to_the_whole(case):
-        return Finding("inconclusive", f"{objection}, as both rounding and a fault can be; give more real INPUT_DATA.")
+        cause = "So near the limit, it may be rounding as well as a fault; give more real INPUT_DATA."
+        return Finding("inconclusive", f"{difference(case, objection)}. {cause}")
     return None
 
 
@@ -122,7 +159,7 @@ def reference_moves(case: Comparison) -> Finding | None:
         return None
     moves = "is all zeros" if case.rule.by_magnitude else f"moves by only {case.metrics.max_spread:.3g} between samples"
     too_little = f"{moves} in the reference, too little for this precision to show a fault"
-    return Finding("inconclusive", f"{too_little}; {BETTER_INPUTS}")
+    return Finding("inconclusive", f"{too_little}. {BETTER_INPUTS}")
 
 
 def nearer_than_a_constant(case: Comparison) -> Finding | None:
@@ -158,8 +195,8 @@ def refuses_a_wrong_answer(case: Comparison) -> Finding | None:
         refused = bool(rule.objection(measure(wrong, expected, rounding)))
     if refused:
         return None
-    remedy = f"use RULE=auto with its own limit, or {BETTER_INPUTS}"
-    return Finding("inconclusive", f"is within a limit that would pass {what} too; {remedy}")
+    remedy = f"Use RULE=auto with its own limit, or {BETTER_INPUTS.replace('Give', 'give')}"
+    return Finding("inconclusive", f"is within a limit that would pass {what} too. {remedy}")
 
 
 # Between same_shape_and_dtype, which has to hold before anything is measured, and repeats. The first finding decides.

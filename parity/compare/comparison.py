@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,20 +14,34 @@ from parity.compare.parts import Parts
 from parity.compare.rules import Criterion, Rule
 from parity.core.tensors import Tensor
 
+SCORES_NAME = "(?i)logit|class|label|prob|softmax"
+
 
 @dataclass(frozen=True)
 class Comparison:
     """One output on both sides, with all that the checks look at."""
 
+    name: str
     actual: Sequence[Tensor]
     expected: Sequence[Tensor]
     rule: Rule
     metrics: Metrics
     constant: bool  # by construction
+    rate_limit: float  # of rows in which a clear lead may be overturned
     masks: Sequence[float] = ()  # the levels that were taken out of both sides
     parts: Parts | None = None
     rows: Rows | None = None  # of a classifier's scores or probabilities
+    has_probabilities: bool = False  # those rows add up to 1
     by_rate: bool = False  # they are probabilities at reduced precision
+
+    @property
+    def is_classifier(self) -> bool:
+        """Logits look like any other row of numbers, so only their name can tell."""
+        return bool(self.rows) and (self.has_probabilities or bool(re.search(SCORES_NAME, self.name)))
+
+    @property
+    def rate_is_unclear(self) -> bool:
+        return bool(self.rows and self.by_rate and decisions.rate_is_unclear(self.rows, self.rate_limit))
 
     @property
     def part_value(self) -> float:
@@ -81,24 +96,37 @@ class Comparison:
         return bool(self.metrics.max_error.max() <= 8 * self.noise) and (self.stands_still or limit_is_noise)
 
 
-def compare(actual: Sequence[Tensor], expected: Sequence[Tensor], rule: Rule, criterion: Criterion) -> Comparison:
+def with_rows(case: Comparison) -> Comparison:
+    actual, expected, precision = case.actual, case.expected, case.rule.precision
+    axis, is_reduced = decisions.probability_axis(expected), precision.limit > rules.FP32.limit
+    if axis is not None:
+        case = replace(case, rows=decisions.measure_rows(actual, expected, axis, precision), has_probabilities=True)
+    elif is_reduced and decisions.is_one_probability(expected):
+        both = decisions.with_complement(actual), decisions.with_complement(expected)
+        case = replace(case, rows=decisions.measure_rows(*both, 0, precision))
+    elif decisions.is_row_of_scores(expected):
+        return replace(case, rows=decisions.measure_rows(actual, expected, len(expected[0].shape) - 1, precision))
+    if not (case.rows and is_reduced):
+        return case
+    return replace(case, by_rate=True, rule=replace(case.rule, peak_error=case.rows.usual_error))
+
+
+def compare(
+    name: str, actual: Sequence[Tensor], expected: Sequence[Tensor], rule: Rule, criterion: Criterion
+) -> Comparison:
     precision, levels = rule.precision, list[float]()
     if rule.name != "exact" and (rule.name == "auto" or rule.by_default):
         (actual, expected), levels = masks.without_masks((actual, expected), precision.noise)
     metrics = measure(actual, expected, precision.own_rounding if rule.by_default and rule.name == "abs" else 0)
-    case = Comparison(actual, expected, rule, metrics, criterion.constant, levels)
+    case = Comparison(
+        name, actual, expected, rule, metrics, criterion.constant, decisions.rate_limit(criterion.generated), levels
+    )
     if metrics.bad_actual or metrics.bad_expected or expected[0].dtype.kind != "f" or rule.name == "exact":
         return case
     if metrics.infinite:
         actual, expected = masks.without_infinities((actual, expected))
         case = replace(case, actual=actual, expected=expected)
-    axis = decisions.probability_axis(expected)
-    if axis is not None and precision.limit > rules.FP32.limit:
-        rows = decisions.measure_rows(actual, expected, axis, precision)
-        case = replace(case, rows=rows, by_rate=True, rule=replace(rule, peak_error=rows.usual_error))
-    elif axis is not None or decisions.is_row_of_scores(expected):
-        axis = len(expected[0].shape) - 1 if axis is None else axis
-        case = replace(case, rows=decisions.measure_rows(actual, expected, axis, precision))
+    case = with_rows(case)
     if metrics.max_error.any() and metrics.magnitude.any() and math.isfinite(case.part_limit):
         case = replace(
             case, parts=parts.measure(actual, expected, metrics, precision, not rule.by_magnitude, case.by_rate)

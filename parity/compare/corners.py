@@ -29,7 +29,7 @@ class Miss:
 def compares_values(criterion: Criterion) -> bool:
     """Corner cases lie outside any calibration, so with integer arithmetic only NaN and infinity are faults there."""
     precision = rules.precision_named(criterion.precision)
-    return precision.limit < rules.INT8.limit and not precision.fixed_step
+    return not (precision.is_quantised or precision.fixed_step)
 
 
 def applies(corner: Corner, criterion: Criterion) -> bool:
@@ -85,7 +85,10 @@ def described(output: Output, miss: Miss, actual: Tensor, expected: Tensor) -> t
     """The output with the miss's numbers, and what differs as a phrase."""
     output = replace(output, corner=miss.corner.name, worst=None, wrong_sample=miss.sample, passing_tolerance=ABSENT)
     if miss.element is None:
-        return output, f"has shape {list(actual.shape)} and not {list(expected.shape)}, or is refused by the engine,"
+        what = f"has shape {list(actual.shape)} where the reference has {list(expected.shape)}"
+        if actual.shape == (0,):
+            what = "is empty, or the engine refuses the input,"
+        return output, what
     worst = verdict.element_at(miss.sample, miss.element, actual, expected)
     values = f"is {number(worst.actual, worst.expected)} where the reference is {number(worst.expected, worst.actual)}"
     return replace(output, worst=worst, value=miss.value, max_abs_error=abs(worst.actual - worst.expected)), values
@@ -101,13 +104,13 @@ def judge(
     miss = (within or found)[0]
     missed, what = described(output, miss, actual[miss.sample], expected[miss.sample])
     if within:
-        message = f"{what} on the corner case with {miss.corner.name}; `make locate` names the op."
-        message += f" It is wrong in {count_of(len(within), 'corner case')}, and in no ordinary sample."
+        others = f" and on {count_of(len(within) - 1, 'other corner case')}" if len(within) > 1 else ""
+        found_at = f"{what} on the input with {miss.corner.name}{others}, though on no ordinary sample"
+        message = f"{found_at}. An op treats such values otherwise than the reference does."
         return replace(missed, verdict="fail", message=message, wrong_samples=len(within), in_doubt=None)
     beyond = f"{what} on {miss.corner.name}, beyond the range"
     if range_is_known or output.verdict != "pass":
         return output.with_note(f"{output.name} {beyond} that is judged")
-    remedy = "if your inputs stay within a range, give it as INPUT_RANGE or give INPUT_DATA; if not, replace the op"
-    return replace(
-        missed, verdict="inconclusive", message=f"matches on ordinary samples, but {beyond} assumed; {remedy}."
-    )
+    remedy = "If your inputs stay within a range, give it as INPUT_RANGE or give INPUT_DATA; if not, replace the op"
+    message = f"matches on ordinary samples, but {beyond} that Parity assumed. {remedy}."
+    return replace(missed, verdict="inconclusive", message=message)

@@ -16,7 +16,9 @@ from parity.core.tensors import Array, Tensor, part, whole
 
 CLEAR_LEAD = 0.1  # of one probability over another
 RATE_LIMIT = 0.02  # of rows in which such a lead may be overturned
-SOUND_RATE = 0.006  # the most that sound conversions were seen to overturn
+# A model is unsure of generated inputs far more often than of real ones, and sound conversions overturn up to 5% there.
+RATE_LIMIT_GENERATED = 0.08
+SOUND_RATE = 0.006  # the most that sound conversions were seen to overturn on real inputs
 RARE = 0.04  # the share of rows that are left out of the largest error
 KEPT_ROWS = 2**18
 
@@ -33,16 +35,28 @@ def rows_of(tensor: Tensor, axis: int) -> Iterator[Array]:
 
 def probability_axis(expected: Sequence[Tensor]) -> int | None:
     """The axis along which the values add up to 1: the last, or the second as in NCHW."""
-    shape = expected[0].shape
-    if expected[0].dtype.kind != "f" or not expected[0].size or any(tensor.shape != shape for tensor in expected):
+    shape = max((tensor.shape for tensor in expected), key=math.prod)
+    if expected[0].dtype.kind != "f" or not math.prod(shape):
         return None
-    axes = [len(shape) - 1, 1] if len(shape) > 2 and expected[0].size <= MAX_WHOLE else [len(shape) - 1]
+    axes = [len(shape) - 1, 1] if len(shape) > 2 and math.prod(shape) <= MAX_WHOLE else [len(shape) - 1]
     for axis in axes:
-        if axis >= 0 and 1 < shape[axis] <= MAX_WHOLE:
-            firsts = (next(rows_of(tensor, axis)) for tensor in expected[:8])
+        if not (axis >= 0 and 1 < shape[axis] <= MAX_WHOLE):
+            continue
+        if all(len(tensor.shape) == len(shape) and tensor.shape[axis] == shape[axis] for tensor in expected):
+            filled = [tensor for tensor in expected if tensor.size]
+            firsts = (next(rows_of(tensor, axis)) for tensor in filled[:8])
             if all(rows.min() >= 0 and (abs(rows.sum(1) - 1) < 0.02).all() for rows in firsts):
                 return axis
     return None
+
+
+def is_one_probability(expected: Sequence[Tensor]) -> bool:
+    """One number from 0 to 1 for each sample, as a classifier of two classes gives it."""
+    return len(expected) > 1 and all(tensor.size == 1 and 0 <= whole(tensor).item() <= 1 for tensor in expected)
+
+
+def with_complement(series: Sequence[Tensor]) -> list[Array]:
+    return [np.array([1 - value, value]) for value in (whole(tensor).item() for tensor in series)]
 
 
 def is_row_of_scores(expected: Sequence[Tensor]) -> bool:
@@ -73,7 +87,7 @@ def no_rounding_of_logits(got: Array, wanted: Array, precision: Precision, logit
 
 
 def measure_rows(actual: Sequence[Tensor], expected: Sequence[Tensor], axis: int, precision: Precision) -> Rows:
-    total = len(expected) * expected[0].size // expected[0].shape[axis]
+    total = sum(tensor.size for tensor in expected) // expected[0].shape[axis]
     overturned, beyond_rounding = np.zeros((2, len(expected)), int)
     agree, widest_lead, errors = 0, 0.0, []
     logit_spread = max(1.0, float(np.log(np.maximum(excerpt(expected).astype(float), 1e-45)).std()))
@@ -97,11 +111,17 @@ def chance_of_at_least(events: int, trials: int, rate: float) -> float:
     return 1 - sum(math.exp(count * math.log(mean) - mean - math.lgamma(count + 1)) for count in range(events))
 
 
-def rate_is_unclear(events: int, trials: int) -> bool:
-    """Whether so many events in so many trials leave open, at 95%, on which side of the limit the rate is."""
+def rate_limit(generated: float) -> float:
+    """For samples of which this share is generated."""
+    return generated * RATE_LIMIT_GENERATED + (1 - generated) * RATE_LIMIT
+
+
+def rate_is_unclear(rows: Rows, limit: float) -> bool:
+    """Whether the rows leave open, at 95%, on which side of the limit the rate is."""
+    events = int(rows.overturned.sum())
     return (
-        chance_of_at_least(events, trials, RATE_LIMIT) > 0.05
-        and chance_of_at_least(events + 1, trials, RATE_LIMIT) < 0.95
+        chance_of_at_least(events, rows.count, limit) > 0.05
+        and chance_of_at_least(events + 1, rows.count, limit) < 0.95
     )
 
 
@@ -131,5 +151,5 @@ def changed_ids(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> str:
             one_way = abs(more - fewer) >= 0.95 * changed
             if changed >= enough and (one_way or (largest == 1 and changed > 0.75 * count)):
                 found = f"has another whole number in {changed} of its {count:.0f} elements{place}"
-                return f"{found}, which is no rounding; if they are class ids, check the labels' order and offset."
+                return f"{found}. That is no rounding; if they are class ids, check the labels' order and offset."
     return ""

@@ -29,9 +29,9 @@ def judge(name: str, actual: Tensor, values: str, criterion: Criterion, again: T
     covered = f"partial: {expected.size} of its {actual.size} values were compared"
     if not np.isfinite(tensors.whole(actual)).all():
         output = replace(
-            output, verdict="fail", message="holds NaN or infinity; check the engine's input and precision."
+            output, verdict="fail", message="holds NaN or infinity. Check the engine's input and precision."
         )
     if output.verdict == "pass":
-        message = f"matches, but the check is {covered}; give them all to pass."
+        message = f"matches, but the check is {covered}. Give them all to pass."
         output = replace(output, verdict="inconclusive", message=message)
     return replace(output, shape=actual.shape, partial=True, note=f"the check of {name} is {covered}")

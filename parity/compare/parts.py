@@ -25,7 +25,7 @@ CHANCE = 0.01  # that any of the parts looks smaller than it is by more than `by
 @dataclass(frozen=True)
 class Part:
     value: float
-    name: str  # as in "is off in channel 4 of axis 2"
+    name: str  # such as "index 4 of axis 2"; a whole sample has none
     wrong_samples: Array  # for each sample, or group of samples, its error on this part's scale
 
 
@@ -74,8 +74,8 @@ def of_samples(metrics: Metrics, distance: Array, size: float, precision: Precis
     squashed = is_squashed(metrics.least, metrics.least + metrics.extent)
     floor = precision.noise_at(metrics.magnitude.max() if squashed else typical(metrics.magnitude))
     yardstick = yardsticks(spread, floor, size, precision.limit)
-    value, worst = furthest_off(metrics.rms_error, yardstick, size)
-    return Part(value, f"sample {worst}", metrics.rms_error / yardstick / slack(size))
+    value, _ = furthest_off(metrics.rms_error, yardstick, size)
+    return Part(value, "", metrics.rms_error / yardstick / slack(size))
 
 
 def kinds(sizes: Array, values: float) -> list[Array]:

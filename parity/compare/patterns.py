@@ -17,14 +17,16 @@ def steady_gain(metrics: Metrics, limit: float) -> str:
     mean = pooled(np.sqrt(np.maximum(metrics.rms**2 - metrics.flat_error**2, 0)))
     moved = pooled(metrics.mean_error) >= abs(typical) * mean / 2
     if min(abs(typical), abs(overall)) > limit and np.mean(off * typical > 0) > 0.85 and moved:
-        return f"is steadily {1 + typical:.3g} times the reference; check its scale and quantisation parameters."
+        found = f"is steadily {1 + typical:.3g} times the reference"
+        return f"{found}. Rounding errs both ways, so check its scale and quantisation parameters."
     return ""
 
 
 def steady_offset(metrics: Metrics, limit: float) -> str:
     off = metrics.mean_error
     if (off > limit * metrics.rms_spread).all() or (off < -limit * metrics.rms_spread).all():
-        return f"is off by about {off.mean():.3g} throughout; check its bias and zero point."
+        found = f"is off by about {off.mean():.3g} throughout"
+        return f"{found}. Rounding errs both ways, so check its bias and zero point."
     return ""
 
 
@@ -35,4 +37,4 @@ def uninformed(metrics: Metrics, by_magnitude: bool, noise: float) -> str:
         blind = bool(((error >= 0.99 * metrics.flat_error) & (metrics.flat_error > noise)).any())
     else:
         blind = pooled(metrics.rms_error) >= 0.99 * metrics.rms_spread and metrics.max_spread > noise
-    return "is no nearer to the reference than a constant answer; check the layout and the input." if blind else ""
+    return "is no nearer to the reference than a constant answer. Check the layout and the input." if blind else ""

@@ -26,6 +26,7 @@ class Precision:
     inconclusive_up_to: float = 0  # up to this error over spread, sound conversions and faults are both seen
     fixed_step: float = 0  # the step of fixed point, which does not shrink with the values
     one_step_for_all: bool = False  # as in integers; a float's step shrinks with the value
+    is_quantised: bool = False  # too coarse for corner cases, which lie outside its scales, and for excuses by noise
 
     def noise_at(self, scale: Any) -> Any:
         """A few steps, for values of this size."""
@@ -44,6 +45,7 @@ INT8 = Precision(
     peak_weight=0.75,
     inconclusive_up_to=0.4,
     one_step_for_all=True,
+    is_quantised=True,
 )
 PRECISIONS = {
     "fp32": FP32,
@@ -74,6 +76,7 @@ class Criterion:
     any_order: bool = False
     constant: bool = False  # by construction, so that standing still raises no doubt
     is_choice: bool = False  # an index or a flag, though its dtype may be a float
+    generated: float = 0  # the share of the samples that Parity made up
     abs_limit: float = 1e-5
     cosine_limit: float | None = None
 
@@ -123,28 +126,31 @@ class Rule:
             return np.maximum(peaks, metrics.rms_error / metrics.rms_spread)
 
     def objection(self, metrics: Metrics) -> str:
-        """How the output breaks the limit, or nothing."""
+        """How the output breaks the limit, as a clause; or nothing."""
         value = self.value(metrics)
         shown, limit = number(value, self.limit), number(self.limit, value)
         if self.name == "cosine":
             if not value >= self.limit:
-                return f"has a cosine of {shown} to the reference, below {limit}"
+                return f"its cosine to the reference is {shown}, and the least allowed is {limit}"
             # The cosine is blind to scale, so the length may differ only as much as the direction may.
             stretch = metrics.length_ratio[np.argmax(abs(metrics.length_ratio - 1))]
             if not abs(stretch - 1) <= math.sqrt(2 * abs(1 - self.limit)):
-                return f"is {stretch:.3g} times the reference"
+                return f"it is {stretch:.3g} times the reference"
             return ""
         if value <= self.limit:
             return ""
-        if self.name == "abs" and self.by_default:
+        if self.name == "abs":
             allowed = np.maximum(self.limit, SUM_ROUNDING * metrics.magnitude)
-            if (metrics.beyond_rounding <= allowed).all():
-                return ""
+            is_rounding = self.by_default and (metrics.beyond_rounding <= allowed).all()
+            return "" if is_rounding else f"that is over the limit of {limit}"
         if self.name == "exact":
-            return f"differs from the reference in {metrics.differing} of its whole-numbered elements, by up to {shown}"
-        yardstick = " of its magnitude" if self.by_magnitude else " of the spread"
-        unit = {"abs": "", "max": " of the largest value", "auto": yardstick}[self.name]
-        return f"is off by {shown}{unit}, over the limit of {limit}"
+            return f"that is {metrics.differing:,} of its whole numbers, which have to be equal"
+        yardstick = "its own magnitude" if self.by_magnitude else "its spread (how far it moves between samples)"
+        if self.name == "max":
+            yardstick = "the sample's largest value"
+        if math.isinf(value):
+            return f"no error is allowed, since {yardstick} is zero"
+        return f"the error is {shown} times {yardstick}, over the limit of {limit}"
 
 
 def rule_for(criterion: Criterion, expected: Sequence[Tensor]) -> Rule:

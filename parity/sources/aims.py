@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from parity.sources.graph import Graph, node_of
 COMPARISONS = ("Greater", "Less", "Equal", "NotEqual", "Maximum", "Minimum", "ClipByValue", "FloorMod", "FloorDiv")
 RESHAPES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "Tile", "BroadcastTo")
 MOST_THRESHOLDS = 16
-MASK_NAME = r"(?i)(^|[^a-z])mask($|[^a-z])"
 
 
 def scalar(node: Any) -> float | None:
@@ -52,7 +50,3 @@ def is_used_as_mask(frozen: Graph, feed: str) -> bool:
             elif "Gather" in user.op or user.op == "OneHot":
                 return False
     return is_mask
-
-
-def is_named_mask(name: str) -> bool:
-    return bool(re.search(MASK_NAME, name))

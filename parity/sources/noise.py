@@ -1,11 +1,13 @@
 """A model's own sensitivity: how far its outputs move when every op rounds otherwise than TensorFlow does.
 
-Each op that rounds gets noise of a few steps, with random signs. An op that only moves or picks values gets none, and
-at fp32 neither does a result that is plainly exact, so an engine that rounds a half the wrong way has no excuse.
+An op that rounds gets noise of a few steps, with random signs, on its operands and its result. An op that only moves or
+picks values gets none. At fp32 neither does arithmetic on numbers of few digits, which is exact on any engine, so an
+engine that rounds a half the wrong way has no excuse.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,11 +34,22 @@ SUMS = {
     "AddN", "AvgPool", "BatchMatMul", "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "Conv3D", "Cumsum",
     "DepthwiseConv2dNative", "Einsum", "MatMul", "Mean", "Sum",
 }  # fmt: skip
+# Unlike exp or tanh, these are not approximated: where float32 can hold the true result, every engine gives it.
+ARITHMETIC = SUMS | {
+    "Add", "AddV2", "BiasAdd", "Div", "DivNoNan", "FloorDiv", "FloorMod", "LeakyRelu", "Mod", "Mul", "Prod", "RealDiv",
+    "ScatterNd", "Square", "SquaredDifference", "Sub", "TruncateDiv", "TruncateMod", "UnsortedSegmentSum",
+}  # fmt: skip
+SIGN_OF_ZERO = 1e-30  # A Fourier transform of silence gives zeros of either sign, and their angle depends on it.
 DRAWS = 2  # each of which is run with both signs
 
 
 def rounds(op: Any) -> bool:
     return op.type not in EXACT_OPS and any(out.dtype.is_floating or out.dtype.is_complex for out in op.outputs)
+
+
+def has_loops(frozen: Graph) -> bool:
+    """No noise can be added inside a loop or a branch."""
+    return bool(graph.op_types(frozen) & {*simplify.CONTROL_FLOW, "While", "StatelessWhile", "If", "StatelessIf"})
 
 
 def is_exact(frozen: Graph, tensors: list[Any]) -> bool:
@@ -66,16 +79,25 @@ def quantiser_step(op: Any) -> Any:
     return (high - low) / (2 ** op.get_attr("num_bits") - 1)
 
 
+def has_few_digits(values: Any) -> Any:
+    return tf.equal(tf.cast(tf.cast(values, tf.float16), values.dtype), values)
+
+
 def amplitude(result: Any, halved: bool) -> Any:
-    if result.op.type.startswith("FakeQuant"):  # Rounding to the next step is rounding too.
-        return quantiser_step(result.op) / 3
+    op = result.op
+    if op.type.startswith("FakeQuant"):  # Rounding to the next step is rounding too.
+        return quantiser_step(op) / 3
     size = size_of_terms(result)
     if halved or result.dtype == tf.float16:
         return FP16_NOISE * size + FP16_UNDERFLOW
     if result.dtype.is_complex:
+        return FP32_NOISE * size + SIGN_OF_ZERO
+    if rounds(op) and op.type not in ARITHMETIC:
         return FP32_NOISE * size
-    has_few_digits = tf.equal(tf.cast(tf.cast(result, tf.float16), result.dtype), result)
-    return tf.where(has_few_digits, tf.zeros_like(size), FP32_NOISE * size)
+    is_exact_here = has_few_digits(result)
+    if op.type in SUMS:  # A sum whose terms all but cancel has few digits too, and is far from exact.
+        is_exact_here = tf.reduce_all(is_exact_here)
+    return tf.where(is_exact_here, tf.zeros_like(size), FP32_NOISE * size)
 
 
 class Noisy:
@@ -86,19 +108,20 @@ class Noisy:
         self.feeds = [loaded.get_tensor_by_name(graph.full(feed)) for feed in frozen.feeds]
         fetches = [loaded.get_tensor_by_name(graph.full(fetch)) for fetch in frozen.fetches]
         ops = [op for op in loaded.get_operations() if rounds(op)]
-        if graph.op_types(frozen) & simplify.CONTROL_FLOW:  # Nothing can be added inside TensorFlow 1's loops.
-            ops = [fetch.op for fetch in fetches if rounds(fetch.op)]
         results = [out for op in ops for out in op.outputs] + (self.feeds if halved else [])
+        users = {result.name: list(result.consumers()) for result in results}
+        for operand in (one for op in ops for one in op.inputs if one.name not in users and one.op.type != "Const"):
+            users[operand.name] = [user for user in operand.consumers() if rounds(user)]
+        results = [loaded.get_tensor_by_name(name) for name in users]
         results = [result for result in results if result.dtype.is_floating or result.dtype.is_complex]
-        users = [list(result.consumers()) for result in results]
         with loaded.as_default():
             self.draw, self.sign = v1.placeholder(tf.int32, []), v1.placeholder(tf.float32, [])
             noisy = {result.name: self.with_noise(result, at, halved) for at, result in enumerate(results)}
-        for result, consumers in zip(results, users, strict=True):
-            for user in consumers:
+        for result in results:
+            for user in users[result.name]:
                 for place in [place for place, operand in enumerate(user.inputs) if operand is result]:
                     user._update_input(place, noisy[result.name])
-        self.fetches = [noisy.get(fetch.name, fetch) for fetch in fetches]
+        self.fetches = [noisy.get(fetch.name, fetch) if rounds(fetch.op) else fetch for fetch in fetches]
         self.session = simplify.unoptimised_session(loaded)
 
     def with_noise(self, result: Any, number: int, halved: bool) -> Any:
@@ -108,8 +131,8 @@ class Noisy:
         return result + tf.cast(tf.cast(signs, size.dtype) * size, result.dtype)
 
     def runs(self, values: list[Array]) -> Iterator[list[Array]]:
+        """The first has no noise."""
         given = dict(zip(self.feeds, values, strict=True))
-        for draw in range(DRAWS):
-            for sign in 1, -1:
-                results = self.session.run(self.fetches, given | {self.draw: draw, self.sign: sign})
-                yield [np.asarray(result) for result in results]
+        for draw, sign in (0, 0), *itertools.product(range(DRAWS), (1, -1)):
+            results = self.session.run(self.fetches, given | {self.draw: draw, self.sign: sign})
+            yield [np.asarray(result) for result in results]

@@ -64,7 +64,7 @@ def draws(report: Report) -> dict[str | None, list[Errors]]:
 def held_against(output: Output, now: float | None, before: float | None, negligible: float, what: str) -> Output:
     if output.verdict != "pass" or now is None or before is None or now <= max(FACTOR * before, negligible):
         return output
-    message = f"is within its limit, but its {what} grew from {before:.3g} to {now:.3g}; find why, or renew BASELINE."
+    message = f"is within its limit, but its {what} grew from {before:.3g} to {now:.3g}. Find why, or renew BASELINE."
     return replace(output, verdict="fail", cause="regression", message=message)
 
 
@@ -72,15 +72,17 @@ def by_value(output: Output, now: Errors, before: Errors) -> Output:
     def as_error(value: float | None) -> float | None:
         return 1 - value if value is not None and output.rule == "cosine" else value
 
+    if output.rule in ("accuracy", "detections"):  # One more sample that is wrong would double such a value.
+        return by_rms(output, now, before)
     negligible = NEGLIGIBLE * (as_error(output.limit) or 0)
     return held_against(output, as_error(now.value), as_error(before.value), negligible, "error")
 
 
-def by_rms(output: Output, old: Output) -> Output:
+def by_rms(output: Output, now: Errors | Output, before: Errors | Output) -> Output:
     """The largest error grows with the number of samples, and the RMS error does not."""
     limit = output.limit if output.rule == "auto" else 1e-3
     negligible = NEGLIGIBLE * limit * (output.spread or output.magnitude or 0) / PEAK_OVER_RMS
-    return held_against(output, output.rms_error, old.rms_error, negligible, "RMS error")
+    return held_against(output, now.rms_error, before.rms_error, negligible, "RMS error")
 
 
 def compare(report: Report, file: Path) -> Report:
@@ -99,4 +101,4 @@ def compare(report: Report, file: Path) -> Report:
         if samples in ours:
             return report.with_outputs(list(map(by_value, outputs, ours[samples], errors)))
     report = report.with_notes("the baseline has other samples than this run, so their RMS errors are compared")
-    return report.with_outputs(list(map(by_rms, outputs, before.outputs)))
+    return report.with_outputs(list(map(by_rms, outputs, outputs, before.outputs)))

@@ -13,16 +13,17 @@ import numpy as np
 
 from parity.core import config, records, tensors
 from parity.core.errors import Error
-from parity.core.records import Errors, Listing, Report
+from parity.core.records import Errors, Listing, Output, Report
 from parity.core.wording import show_shape
 from parity.core.workdir import Run
-from parity.steps import baseline, judge
+from parity.steps import baseline, judge, tasks
 from parity.steps.provenance import provenance
 
 DRAWS = (160, 640)  # With no change of class in 150 samples, the rate is under 2% at 95%.
 MOST_ELEMENTS = 2**25  # in all inputs and outputs of a draw
 MOST_SECONDS = 20  # that the model and the engine may need for it
 SAMPLES_AT_ANOTHER_SIZE = 8
+OF_THE_FIRST_SAMPLES = ("OUTPUT_SHAPE", "LABELS", "MAX_DROP")  # keys that do not hold for joined ones
 
 
 def adopt(run: Run, other: Run, report: Report) -> Report:
@@ -32,7 +33,7 @@ def adopt(run: Run, other: Run, report: Report) -> Report:
     other.actual.rename(actual)
     for folder in run.folder, actual.parent:
         (folder / "reference").write_text(other.reference.name)
-    return provenance(run).with_outputs(report.outputs)
+    return replace(provenance(run), accuracy=report.accuracy, detections=report.detections).with_outputs(report.outputs)
 
 
 def affordable(run: Run, report: Report) -> int:
@@ -96,7 +97,7 @@ def doubled(run: Run, given: Listing, axes: list[list[int]]) -> config.Given:
         for at, values in enumerate(series):
             tensors.save_npy(tensors.sample_file(folder, position, at), values)
         shapes.append(",".join(map(str, series[0].shape)))
-    return {name: value for name, value in run.given.items() if name != "OUTPUT_SHAPE"} | {
+    return {name: value for name, value in run.given.items() if name not in OF_THE_FIRST_SAMPLES} | {
         "INPUT_DATA": (":".join(f"doubled/{position}" for position in range(len(axes))), [str(run.folder)]),
         "INPUT_SHAPE": (":".join(shapes), []),
         "SAMPLES": (str(count), []),
@@ -104,10 +105,24 @@ def doubled(run: Run, given: Listing, axes: list[list[int]]) -> config.Given:
     }
 
 
+def differ_in_size(run: Run, given: Listing) -> bool:
+    every = tensors.open_folder(run.reference / "inputs").values()
+    return any(len({tensor.shape for tensor in series[: given.ordinary]}) > 1 for series in every)
+
+
+def is_worse(resized: Output, first: Output) -> bool:
+    """Among so few samples, a classifier may go over its rate by chance, with errors no larger than it passed with."""
+    if resized.verdict != "fail" or tasks.is_as_before(resized, first):
+        return False
+    return not (first.top1 and resized.top1 and (resized.max_abs_error or 0) <= (first.max_abs_error or 0))
+
+
 def at_another_size(run: Run, report: Report) -> Report:
     given = records.listing_in(run.reference / "inputs")
     every = open_in_both(run, given)
     if not (any(every) and report.coverage) or records.reference_in(run.reference).stateful:
+        return report
+    if run.config.stands_in or differ_in_size(run, given):
         return report
     from parity.steps import rerun
 
@@ -117,7 +132,9 @@ def at_another_size(run: Run, report: Report) -> Report:
         try:
             with rerun.other_run(run, doubled(run, given, axes), same_conversion=True) as other:
                 shapes = {one.name: list(one.shape) for one in records.listing_in(other.reference / "inputs").tensors}
-                if (resized := judge.judge(other)).verdict == "fail":
+                resized = judge.judge(other)
+                pairs = zip(resized.outputs, report.outputs, strict=True)
+                if any(is_worse(new, old) for new, old in pairs):
                     return failed_at(adopt(run, other, resized), shapes, report)
         except Error as problem:
             why = problem
@@ -132,9 +149,9 @@ def at_another_size(run: Run, report: Report) -> Report:
 
 def failed_at(failed: Report, shapes: dict[str, list[int]], first: Report) -> Report:
     sizes = ", ".join(f"{name} is {show_shape(shape)}" for name, shape in shapes.items())
-    where = f"That is when {sizes}; at the size first tried it matches."
+    where = f"matches at the size first tried, but when {sizes} it"
     outputs = [
-        replace(one, message=f"{one.message} {where}") if one.verdict == "fail" else one for one in failed.outputs
+        replace(one, message=f"{where} {one.message}") if one.verdict == "fail" else one for one in failed.outputs
     ]
     # The samples were joined from the first run's, and are no more the user's than those were.
     return replace(failed, coverage=first.coverage).with_outputs(outputs)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,8 @@ from parity.core import disk, records, tensors, workdir
 from parity.core.errors import Error
 from parity.core.tensors import Array, Tensor
 from parity.core.workdir import Run
+from parity.sources.runnable import Opaque
+from parity.steps.nudging import Nudged
 
 if TYPE_CHECKING:
     from parity.sources.choices import Choice
@@ -33,7 +35,7 @@ MOST_SAMPLES = 256  # that are run with noise, for one output
 @dataclass(frozen=True)
 class Excuse:
     series: list[Tensor]  # the engine's output, with what is rounding taken out
-    by_ties: bool
+    reason: str  # "ties" among the scores, "noise" that the model magnifies, or the "chance" of a random number
 
 
 def ask(
@@ -48,14 +50,14 @@ def ask(
         run.call("Measuring the model's own rounding", write_excused, folder, precision)
     except Error:
         return {}
-    found, by_ties = {}, disk.read_json(answers / "ties.json")
+    found, reasons = {}, disk.read_json(answers / "reasons.json")
     for position, (name, series) in enumerate(actual.items()):
         files = [tensors.sample_file(answers, position, sample) for sample in range(len(series))]
         if any(file.exists() for file in files):
             excused = [
                 tensors.open_npy(file) if file.exists() else own for file, own in zip(files, series, strict=True)
             ]
-            found[name] = Excuse(excused, name in by_ties)
+            found[name] = Excuse(excused, reasons[name])
     return found
 
 
@@ -81,13 +83,14 @@ class Sides:
 
 
 class Witness:
-    """The model, as it answers for its own rounding."""
+    """A TensorFlow graph, as it answers for its own rounding."""
 
     def __init__(self, frozen: Graph, reference: Path, precision: str) -> None:
-        from parity.sources import choices, simplify
+        from parity.sources import choices, graph, simplify
 
         self.frozen, self.inputs, self.precision = frozen, reference / "inputs", rules.precision_named(precision)
         self.ordinary = records.listing_in(self.inputs).ordinary
+        self.draws_random = graph.draws_random(frozen)
         loaded, self.choices = choices.of_outputs(frozen)
         self.session = simplify.unoptimised_session(loaded)
 
@@ -120,43 +123,76 @@ class Witness:
             if np.square(np.maximum(margins[near], 0)).sum() <= (near.sum() + 4) * rms**2:  # A few may be unlucky.
                 yield sample, np.where(near, right, got)
 
-    @np.errstate(all="ignore")
-    def within_noise(self, position: int, sides: Sides, wanted: list[int]) -> Iterator[tuple[int, Array]]:
-        for sample in wanted:
-            got, right = sides.arrays(sample)
-            runs = [results[position] for results in self.noisy.runs(tensors.load_sample(self.inputs, sample))]
-            is_corner = sample >= self.ordinary
-            if any(result.shape != right.shape for result in runs):
-                if is_corner:
-                    yield sample, right
-            elif got.shape == right.shape:
-                moves = np.max([np.where(result == right, 0, abs(result + 0.0 - right)) for result in runs], 0)
-                allowed = MARGIN * np.where(np.isnan(moves), np.inf, moves)
-                if is_corner:  # It may be full of ties, of which a few runs flip only some.
-                    allowed = allowed.max(initial=0)
-                excused = (abs(got + 0.0 - right) <= allowed) | (is_corner & np.isinf(allowed))
-                yield sample, np.where(excused, right, got)
+    def runs(self, sample: int) -> list[list[Array]]:
+        return list(self.noisy.runs(tensors.load_sample(self.inputs, sample)))
+
+
+@np.errstate(all="ignore")
+def within_noise(got: Array, right: Array, runs: list[Array], is_corner: bool) -> Array:
+    """The engine's values, but the reference's where noise moves them as far. The first run has no noise."""
+    if any(result.shape != right.shape for result in runs):
+        return right if is_corner else got
+    if got.shape != right.shape:
+        return got
+    moves = np.max([np.where(result == runs[0], 0, abs(result + 0.0 - runs[0])) for result in runs[1:]], 0)
+    allowed = MARGIN * np.where(np.isnan(moves), np.inf, moves)
+    if not is_corner:
+        return np.where(abs(got + 0.0 - right) <= allowed, right, got)
+    unstable = np.isinf(allowed)  # as the root of a variance that rounds to below zero
+    largest = allowed.max(initial=0, where=~unstable)  # It may be full of ties, of which a few runs flip only some.
+    return np.where(unstable | (abs(got + 0.0 - right) <= largest), right, got)
+
+
+def excused_by_noise(
+    witness: Witness | Nudged, position: int, sides: Sides, wanted: list[int], corners: range
+) -> Iterator[tuple[int, Array]]:
+    for sample in wanted[:MOST_SAMPLES]:
+        got, right = sides.arrays(sample)
+        is_rounded = right.dtype.kind == "f" and np.array_equal(right, np.rint(right)) and right.any()
+        if isinstance(witness, Nudged) and sample in corners and is_rounded:
+            continue  # Any nudge moves an exact half to the other side, where no engine's rounding would.
+        yield (
+            sample,
+            within_noise(got, right, [results[position] for results in witness.runs(sample)], sample in corners),
+        )
+
+
+def witnesses(run: Run, precision: str) -> tuple[Witness | None, Witness | Nudged]:
+    """What knows the scores behind a choice, if anything does; and what can be run with noise."""
+    from parity.steps import source
+
+    load = partial(source.load_as_run, run.config, run.reference)
+    model, of_graph = load(), None
+    if not (isinstance(model, Opaque) or model.stateful):
+        from parity.sources import noise
+
+        of_graph = Witness(model.frozen(), run.reference, precision)
+        if not noise.has_loops(of_graph.frozen):
+            return of_graph, of_graph
+    return of_graph, Nudged(model, load, run.reference, rules.precision_named(precision).limit > rules.FP32.limit)
 
 
 def write_excused(run_folder: str, folder: str, precision: str) -> None:
-    from parity.sources import loader
-
     run = workdir.load(run_folder)
     answers, expected = run.folder / "rounding", tensors.open_folder(run.reference / "expected")
     actual = pairing.in_order(tensors.open_folder(Path(folder)), expected, run.config.any_order or [])
-    witness = Witness(loader.load_as_run(run.config, run.reference).frozen(), run.reference, precision)
-    by_ties = []
+    of_graph, noisy = witnesses(run, precision)
+    corners, reasons = records.listing_in(run.reference / "inputs").corner_places, {}
     for name, wanted in disk.read_json(answers / "wanted.json").items():
+        excused: Iterator[tuple[int, Array]]
         position, sides = list(expected).index(name), Sides(actual[name], expected[name])
-        if choice := witness.choices[position]:
-            by_ties.append(name)
-            excused = witness.near_ties(choice, sides, wanted)
-        elif witness.precision.limit < rules.INT8.limit:
-            excused = witness.within_noise(position, sides, wanted[:MOST_SAMPLES])
-        else:  # Noise of int8's size would excuse real faults.
+        reasons[name] = "noise"
+        if of_graph and of_graph.draws_random and len(wanted) == 1 and wanted[0] in corners:
+            # Dropout that keeps everything is floor(1 + random), and on ONNX Runtime that is 2 once in millions.
+            reasons[name], excused = "chance", iter([(wanted[0], sides.arrays(wanted[0])[1])])
+        elif of_graph and (choice := of_graph.choices[position]):
+            reasons[name], excused = "ties", of_graph.near_ties(choice, sides, wanted)
+        elif rules.precision_named(precision).is_quantised:  # Noise of that size would excuse real faults.
             continue
+        else:
+            excused = excused_by_noise(noisy, position, sides, wanted, corners)
         for sample, values in excused:
             if not np.array_equal(values, sides.arrays(sample)[0]):
                 tensors.sample_file(answers, position, sample).parent.mkdir(exist_ok=True)
                 tensors.save_npy(tensors.sample_file(answers, position, sample), values)
-    disk.write_json(answers / "ties.json", by_ties)
+    disk.write_json(answers / "reasons.json", reasons)

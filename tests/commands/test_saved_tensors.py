@@ -114,3 +114,12 @@ def test_tensorflow_is_not_imported(pair, tmp_path, flags):
     command = [sys.executable, "-X", "importtime", HOME / "validate.py", *flags]
     imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     assert "parity" in imports and "tensorflow" not in imports
+
+
+def test_an_npz_of_one_array_is_read_and_one_of_several_is_refused(validate):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.save("e.npy", values)
+    np.savez("one.npz", y=values)
+    np.savez("two.npz", y=values, z=values)
+    assert validate("--expected", "e.npy", "--actual", "one.npz").verdict == "pass"
+    validate("--expected", "e.npy", "--actual", "two.npz").assert_error("holds 2 arrays")

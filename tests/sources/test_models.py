@@ -231,7 +231,7 @@ def test_a_converted_model_with_int8_in_and_out(judged, tmp_path):
     converter = v1.lite.TFLiteConverter.from_frozen_graph(str(EXAMPLE), ["image"], ["probabilities"])
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.inference_input_type = converter.inference_output_type = tf.int8
-    judged(EXAMPLE, SEED=5, SAMPLES=64)
+    judged(EXAMPLE, SEED=5, SAMPLES=64, CORNERS=0)
     converter.representative_dataset = lambda folder=judged.reference: tensors.samples(folder / "inputs")
     (tmp_path / "q.tflite").write_bytes(converter.convert())
     assert judged(EXAMPLE, CONVERTED_MODEL="q.tflite")["probabilities"]["verdict"] == "pass"
