@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,13 +13,15 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from parity.core import disk, tensors
-from parity.core.errors import Error, gist
+from parity.core.errors import Error
 from parity.core.tensors import Array
 from parity.core.wording import count_of
-from parity.data import text
+from parity.data import files, text
 
 FORMS = "give one class number or one one-hot row for each sample"
 NPZ_NAMES = ("labels", "label", "y")
+LABEL_HEADING = r"(?i)(labels?|class|target)([ _]?(id|index))?"
+FILE_HEADING = r"(?i)(file|image|path)([ _]?(name|path))?"
 LARGEST_CLASS = 2**31
 SEPARATORS = ";\t,"
 
@@ -60,6 +62,22 @@ def cells_of(line: str) -> list[str]:
     return cells
 
 
+def by_heading(rows: list[Row]) -> list[Row] | None:
+    """If a heading names the column of the labels: the rows below it, cut down to that and to the files' names."""
+    for at, (heading, first) in enumerate(itertools.pairwise(rows)):
+        if is_number(heading.cells[-1]):
+            break
+        columns = list(enumerate(zip(heading.cells, first.cells, strict=False)))
+        labels = [place for place, (name, cell) in columns if re.fullmatch(LABEL_HEADING, name) and is_number(cell)]
+        names = [place for place, (name, cell) in columns if re.fullmatch(FILE_HEADING, name) and not is_number(cell)]
+        if len(labels) == 1 and len(first.cells) <= len(heading.cells):
+            if labels != [0] and first.cells[0] and not is_number(first.cells[0]):
+                names.append(0)
+            kept, width = names[:1] + labels, len(heading.cells)
+            return [Row(row.line, [[*row.cells, *[""] * width][place] for place in kept]) for row in rows[at + 1 :]]
+    return None
+
+
 def rows_in(file: Path) -> list[Row]:
     """The rows of a text file, without its remarks, empty rows and headings."""
     rows = []
@@ -67,6 +85,8 @@ def rows_in(file: Path) -> list[Row]:
         line = re.sub(r"(^|\s)#(\s.*|$)", "", line)
         if cells := cells_of(re.sub(r"^[\s\[]*\[|\][\]\s,]*$", "", line)):
             rows.append(Row(number, cells))
+    if named := by_heading(rows):
+        return named
     first = next((at for at, row in enumerate(rows) if not is_heading(row)), None)
     if first is None:
         remedy = "give each sample's class as a number that counts from 0, or use LABELS=folders"
@@ -133,14 +153,8 @@ def table_in(file: Path, count: int, owners: Sequence[Path]) -> Array:
 
 
 def array_in_archive(file: Path) -> Array:
-    try:
-        with np.load(file, allow_pickle=False) as archive:
-            names = archive.files if len(archive.files) == 1 else [name for name in NPZ_NAMES if name in archive]
-            if not names:
-                raise Error(f"{file} holds {', '.join(archive.files)}; call the labels `labels`, or save them as .npy.")
-            return np.asarray(archive[names[0]], float)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as problem:
-        raise Error(f"{file} is not a whole .npz of numbers ({gist(problem)}); save the labels as .npy.") from None
+    with files.opened_npz(file) as saved:
+        return files.named_array(saved, next((name for name in NPZ_NAMES if name in saved), NPZ_NAMES[0]), file)
 
 
 def is_one_hot(rows: Array) -> Array:

@@ -18,8 +18,12 @@ def is_picture(file: Path) -> bool:
     return file.suffix.lower() in files.PICTURES
 
 
+def arrays_in(file: Path, spec: Spec, config: Config) -> list[Tensor]:
+    return files.read_samples(file, files.at_own_size(file, spec, config), config)[0]
+
+
 def samples_in(file: Path, spec: Spec, config: Config) -> int:
-    return 1 if is_picture(file) else len(files.read_samples(file, spec, config)[0])
+    return 1 if is_picture(file) else len(arrays_in(file, spec, config))
 
 
 def owners(specs: list[Spec], config: Config, count: int) -> list[Path]:
@@ -42,7 +46,7 @@ def digests_in(file: Path, spec: Spec, config: Config) -> list[str]:
     """A picture goes by its file's bytes, which spares decoding it again."""
     if is_picture(file):
         return [disk.sha256(file)]
-    return [digest(tensor, spec) for tensor in files.read_samples(file, spec, config)[0]]
+    return [digest(tensor, spec) for tensor in arrays_in(file, spec, config)]
 
 
 def in_calibration(specs: list[Spec], config: Config, fed: list[Sequence[Tensor]], paths: Sequence[Path]) -> Array:

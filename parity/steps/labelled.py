@@ -15,7 +15,7 @@ from parity.core import records, tensors
 from parity.core.errors import Error
 from parity.core.fields import ABSENT
 from parity.core.keys import Config
-from parity.core.records import Listing, Output, Report
+from parity.core.records import Listing, Output, Report, TensorInfo
 from parity.core.scores import BY_ACCURACY, Accuracy, Change
 from parity.core.tensors import Array, Spec, Tensor
 from parity.core.wording import count_of, show_shape
@@ -44,11 +44,17 @@ class Head:
     answers: Array  # the reference's, for each real sample that was run
 
 
+def spec_of(first: TensorInfo, shapes: list[list[int]]) -> Spec:
+    """`shapes` are all that the input's samples have, if they differ in size."""
+    varying = tuple(axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1)
+    return Spec(first.name, first.shape, np.dtype(first.dtype), varying=varying)
+
+
 def samples_of(config: Config, reference: Path, listing: Listing) -> Samples:
     learnt = records.reference_in(reference)
     if not learnt.real:
         raise Error("LABELS belong to your own samples, and INPUT_DATA holds none that vary; give some.")
-    specs = [Spec(one.name, one.shape, np.dtype(one.dtype)) for one in listing.tensors]
+    specs = [spec_of(one, learnt.shapes.get(one.name, [])) for one in listing.tensors]
     is_split = learnt.given > learnt.real
     files = origins.owners(specs, config, max(learnt.given, learnt.real))
     given = np.arange(learnt.real) * (2 if is_split else 1)

@@ -42,6 +42,7 @@ FORMS = {
     "one-hot text": "\n".join(" ".join(f"{value:g}" for value in row) for row in ONE_HOT),
     "file names in another order": "file,label\n" + "\n".join(reversed(lines("{file.name},{label}").split())),
     "paths, and more files than were given": lines("{file} {label}") + "photos/z.png 1\n",
+    "among other columns": lines("{nth},{label},{file.name},seen", "nr,Class ID,filename,remark\n"),
     "names without a suffix": lines("{file.stem}\t{label}"),
 }
 

@@ -118,5 +118,7 @@ class Trials:
             saved = folder / "calibration"
             shutil.copytree(self.run.folder / "repaired", saved, dirs_exist_ok=True)
             entries = settings["CALIBRATION_DATA"].split(":")
-            settings["CALIBRATION_DATA"] = ":".join(str(saved / one) if (saved / one).is_dir() else one for one in entries)
+            settings["CALIBRATION_DATA"] = ":".join(
+                str(saved / one) if (saved / one).is_dir() else one for one in entries
+            )
         return folder / conversion.file, settings
