@@ -18,7 +18,7 @@ from parity.core.tensors import Array, Tensor, part
 MAX_WIDTH = 2**14
 MAX_CELLS = 2**18  # samples times channels; past it, samples are pooled in groups
 BLOCK = 2**16
-SMALL_PERIODS = 720_720  # a multiple of every number up to 16
+SMALL_PERIODS = 12_252_240  # a multiple of every number up to 18
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def layout_of(shapes: set[tuple[int, ...]]) -> Layout:
     # The next axis is split in two, if possible so that interleaved values such as x, y, score stay apart.
     axis, most = leading.pop(), MAX_WIDTH // width
     if divisors := [size for size in range(most // 16 + 1, most + 1) if axis.length % size == 0]:
-        inner = max(divisors, key=lambda size: (math.gcd(size, SMALL_PERIODS), size))
+        inner = max(divisors, key=lambda size: (math.gcd(size, SMALL_PERIODS), -size))
         rows = axis.length // inner
     else:  # The last row is padded, which leaves no way to tell the axes before it apart.
         inner, leading = most, []

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from parity.compare import decisions, masks, parts, rules
 from parity.compare.decisions import Rows
-from parity.compare.measure import Metrics, measure
+from parity.compare.measure import Metrics, measure, typical
 from parity.compare.parts import Parts
 from parity.compare.rules import Criterion, Rule
 from parity.core.tensors import Tensor
@@ -105,7 +105,8 @@ def with_rows(case: Comparison) -> Comparison:
         both = decisions.with_complement(actual), decisions.with_complement(expected)
         case = replace(case, rows=decisions.measure_rows(*both, 0, precision))
     elif decisions.is_row_of_scores(expected):
-        return replace(case, rows=decisions.measure_rows(actual, expected, len(expected[0].shape) - 1, precision))
+        last, usual_size = len(expected[0].shape) - 1, typical(case.metrics.magnitude)
+        return replace(case, rows=decisions.measure_rows(actual, expected, last, precision, usual_size))
     if not (case.rows and is_reduced):
         return case
     return replace(case, by_rate=True, rule=replace(case.rule, peak_error=case.rows.usual_error))

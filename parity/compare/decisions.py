@@ -86,7 +86,10 @@ def no_rounding_of_logits(got: Array, wanted: Array, precision: Precision, logit
     return np.asarray(found)
 
 
-def measure_rows(actual: Sequence[Tensor], expected: Sequence[Tensor], axis: int, precision: Precision) -> Rows:
+def measure_rows(
+    actual: Sequence[Tensor], expected: Sequence[Tensor], axis: int, precision: Precision, usual_size: float = 0
+) -> Rows:
+    """A lead in a sample that is fainter than `usual_size` counts for less, since rounding may overturn it."""
     total = sum(tensor.size for tensor in expected) // expected[0].shape[axis]
     overturned, beyond_rounding = np.zeros((2, len(expected)), int)
     agree, widest_lead, errors = 0, 0.0, []
@@ -95,7 +98,7 @@ def measure_rows(actual: Sequence[Tensor], expected: Sequence[Tensor], axis: int
         for got, wanted in zip(rows_of(got_sample, axis), rows_of(wanted_sample, axis), strict=True):
             lead = wanted.max(1) - wanted[np.arange(len(wanted)), got.argmax(1)]
             agree += int((lead == 0).sum())
-            widest_lead = max(widest_lead, float(lead.max() / (abs(wanted).max() or 1)))
+            widest_lead = max(widest_lead, float(lead.max() / (max(abs(wanted).max(), usual_size) or 1)))
             overturned[at] += (lead > CLEAR_LEAD).sum()
             beyond_rounding[at] += no_rounding_of_logits(got, wanted, precision, logit_spread).sum()
             errors.append(abs(got - wanted).max(1)[:: total // KEPT_ROWS + 1].copy())

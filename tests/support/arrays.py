@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from parity.compare import verdict
+from parity.compare.rules import Criterion
+
 
 def series(seed=0, shape=(1, 6, 6, 3), count=8):
     return list(np.random.default_rng(seed).standard_normal((count, *shape)).astype(np.float32))
@@ -11,3 +14,32 @@ def with_border(x):
     x = x.copy()
     x[:, -1] *= 4 / 9
     return x
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def uniform(*shape, seed=0):
+    return np.random.default_rng(seed).random(shape, np.float32)
+
+
+def softmax(logits):
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def rounded(values, precision):
+    """As a sound engine leaves them. With fp16 that is its digits, without its largest value."""
+    if precision == "int8":
+        step = (max(values.max(), 0) - min(values.min(), 0)) / 255
+        return np.rint(values / step) * step
+    digits = {"fp32": 2**22, "fp16": 2**11}[precision]
+    fraction, exponent = np.frexp(np.asarray(values, float))
+    return np.ldexp(np.rint(fraction * digits) / digits, exponent)
+
+
+def judged(actual, expected, precision, name="y", **more):
+    """The first axis counts samples."""
+    sides = ([np.float32(one) if isinstance(one, np.ndarray) else one for one in side] for side in (actual, expected))
+    return verdict.judge(name, *sides, Criterion(precision, **more))
