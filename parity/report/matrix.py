@@ -136,7 +136,8 @@ def junit(cells: list[Cell]) -> bytes:
     for cell in cells:
         case = ElementTree.SubElement(suite, "testcase", classname=printable(cell.config), name=name_of(cell))
         if cell.verdict in JUNIT_TAGS:
-            ElementTree.SubElement(case, JUNIT_TAGS[cell.verdict], type=cell.verdict, message=message_of(cell))
+            ending = ElementTree.SubElement(case, JUNIT_TAGS[cell.verdict], type=cell.verdict, message=message_of(cell))
+            ending.text = message_of(cell)  # Some viewers show only the body.
     return bytes(ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True))
 
 
