@@ -100,6 +100,7 @@ build_with_bazel() {
 }
 
 run_on_device() {
+  choose_transport
   choose_device
   identify_device
   sweep

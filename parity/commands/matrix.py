@@ -63,13 +63,15 @@ def cell_for(file: str, settings: list[str], axes: dict[str, str]) -> tuple[Cell
     assignments = settings + [f"{key}={value}" for key, value in axes.items()]
     try:
         config.read(file, assignments, given)
-        built = config.build(given)
+        built = config.build(engines.with_engine(given))
     except Error as problem:
         typed = {key: value for key, (value, _) in given.items()} | axes
         label = [typed.get(key) or default for key, default in DEFAULT_AXES.items()]
         message = str(problem) if file in str(problem) else f"{file}: {problem}"
         return Cell(file, label[0], label[1], label[2], verdict="error", report=Report(message=message)), None
-    cell = Cell(file, built.engine, built.wanted_precision, built.runtime, built.android_serial or "")
+    cell = Cell(file, built.engine, built.wanted_precision, built.runtime, built.device_name or "")
+    if built.ssh_host:
+        assignments.append(f"SSH_HOST={built.ssh_host}")  # on_device looks for it there
     if not engines.supports(cell.engine, cell.runtime, cell.precision):
         return replace(cell, verdict="unsupported"), ""
     try:
@@ -87,18 +89,29 @@ def combinations(own: dict[str, str]) -> list[dict[str, str]]:
     return [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
 
 
+def on_device(cell: Cell, name: str, phones: list[str]) -> Cell:
+    """A name is a host for ssh if it looks like one, or if the config has an SSH_HOST and adb does not list it."""
+    if not name or cell.settings is None:
+        return replace(cell, device=name)
+    has_board = any(re.match(r"SSH_HOST=\s*\S", word) for word in cell.settings)
+    is_board = name not in phones and (has_board or "@" in name or name.startswith("ssh://"))
+    chosen = [f"SSH_HOST={name}"] if is_board else ["SSH_HOST=", f"ANDROID_SERIAL={name}"]
+    return replace(cell, device=name, settings=cell.settings + chosen)
+
+
 def on_devices(cells: list[Cell], asked: list[str]) -> list[Cell]:
     """A cell that needs a device becomes one for each of DEVICES, or else its config's, or else all attached."""
-    every = asked or (attached() if any(cell.runtime != "local" for cell in cells) else [])
+    has_doubt = any(cell.runtime != "local" and bool(asked) == bool(cell.device) for cell in cells)
+    phones = attached() if has_doubt else []  # Asking starts adb's server, which a board has no use for.
     found = []
     for cell in cells:
         if cell.runtime == "local":
-            serials = [""]
+            devices = [""]
         elif cell.device and not asked:
-            serials = [cell.device]
+            devices = [cell.device]
         else:
-            serials = every or [""]
-        found += [replace(cell, device=serial) for serial in serials]
+            devices = asked or phones or [""]
+        found += [on_device(cell, name, phones) for name in devices]
     return found
 
 
@@ -133,8 +146,6 @@ def run_cell(folder: str, number: str) -> None:
     cells = records.read(Matrix, Path(folder, "plan.json")).cells
     cell = cells[int(number)]
     settings = [*(cell.settings or []), f"REPORT={folder}/{number}.json"]
-    if cell.device:
-        settings.append(f"ANDROID_SERIAL={cell.device}")
     quiet = contextlib.redirect_stderr(io.StringIO())
     with quiet, contextlib.suppress(Reported), start.opened(cell.config, *settings) as run:
         report = follow_up.settle(run, rerun.chain(run))

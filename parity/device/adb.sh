@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # transport.sh sources this, and shares its variables
-# The lowest calls to a device on adb. Another transport defines the same four names.
+# The lowest calls to a device on adb. ssh.sh defines the same four names.
 
 TRANSPORT=adb
 

@@ -1,14 +1,23 @@
 # shellcheck shell=bash disable=SC2154 # run_device.sh sources this, and sets run, job, token and the job's settings
-# Takes a job to a device and back. adb's word is never taken for anything: it exits 0 when the link drops, and a push
-# or pull can report success with other bytes in place. So each command ends in a token, and each file is hashed.
+# Takes a job to a device and back, over adb or ssh. Their word is never taken for anything: adb exits 0 when the link
+# drops, and a copy can report success with other bytes in place. So each command ends in a token, and each file is hashed.
 #
 #   DEVICE_DIR/store/SHA256   models, runners and libraries, kept for the next run
 #   DEVICE_DIR/TOKEN-PASS/    one pass of one run
 
 remote='' serial=''
+HASH_PATTERN=$(printf '[0-9a-f]%.0s' {1..64}) # Only files of such names are Parity's to remove from the store.
 
-# shellcheck source=parity/device/adb.sh
-. "$package/device/adb.sh"
+# Defines TRANSPORT, choose_device, device_shell and device_copy.
+choose_transport() {
+  if [ -n "${SSH_HOST:-}" ]; then
+    # shellcheck source=parity/device/ssh.sh
+    . "$package/device/ssh.sh"
+  else
+    # shellcheck source=parity/device/adb.sh
+    . "$package/device/adb.sh"
+  fi
+}
 
 quote() { printf "'%s'" "$(printf %s "$1" | sed "s/'/'\\\\''/g")"; }
 
@@ -55,7 +64,7 @@ copy() {
   device_copy "$@"
   case $? in
     0) ;;
-    124) fail "$TRANSPORT $1 did not finish in $TIMEOUT s on $serial; check the cable, or raise TIMEOUT. Log: $LOG" ;;
+    124) fail "$TRANSPORT $1 did not finish in $TIMEOUT s on $serial; check the link, or raise TIMEOUT. Log: $LOG" ;;
     *) trouble "$TRANSPORT $1 failed" ;;
   esac
 }
@@ -64,8 +73,9 @@ copy() {
 identify_device() {
   # shellcheck disable=SC2016 # for the device's shell
   ask "$QUICK" "Asking what it is" 'echo "machine=$(uname -m)"; test -e /system/bin/linker -o -e /system/bin/linker64 && echo android=1
+    echo "bits=$(getconf LONG_BIT 2>/dev/null)"; echo "board=$(cat /proc/device-tree/model 2>/dev/null)"
     for name in cpu.abilist model; do echo "$name=$(getprop ro.product.$name 2>/dev/null)"; done; command -v sha256sum' ||
-    fail "The device $serial has no sha256sum, so its files cannot be checked; Android 8 or later is needed."
+    fail "The device $serial has no sha256sum, so its files cannot be checked; it needs Android 8 or later, or coreutils or BusyBox."
   { echo "serial=$serial" && tr -d '\r' <"$job/said"; } >"$job/device"
 }
 
@@ -91,7 +101,7 @@ upload() {
   local file sums='' moves=''
   for file in "$job"/store/*; do sums="$sums ${file##*/}"; done
   ask "$TIMEOUT" "Checking what is there" "mkdir -p $remote_dir $remote_dir/../store && cd $remote_dir/../store &&
-    { touch -c$sums; find . -type f -mtime +14 -exec rm {} +; sha256sum$sums 2>/dev/null; :; }" || trouble "Making $remote failed"
+    { touch -c$sums; find . -type f -name '$HASH_PATTERN' -mtime +14 -exec rm {} +; sha256sum$sums 2>/dev/null; :; }" || trouble "Making $remote failed"
   cp "$job/said" "$job/there"
   for file in $sums; do
     grep -q "^$file  *$file" "$job/there" && continue
