@@ -13,7 +13,7 @@ from parity.commands import package_library, package_source
 from parity.core import disk, keys, model_files, records
 from parity.core.errors import Error
 from parity.core.keys import Affects, Config
-from parity.core.records import Report
+from parity.core.records import Device, Report
 from parity.core.workdir import Run
 from parity.device import archive
 from parity.report import files
@@ -40,7 +40,7 @@ def passed(run: Run) -> Report:
 
 
 def tag_of(config: Config) -> str:
-    stem = Path(str(config.tf_model_file_path or config.converted_model)).stem
+    stem = Path(str(config.original or config.converted_model)).stem
     tag = config.model_tag or "model_" + re.sub(r"\W", "_", stem, flags=re.A)
     if not re.fullmatch(r"[A-Za-z_]\w*", tag, re.A):
         raise Error(f"MODEL_TAG={tag} becomes a C++ namespace; use letters, digits and _ only.")
@@ -65,10 +65,22 @@ def add_model(folder: Path, run: Run, last: Report) -> list[Path]:
     return sorted(copies, key=lambda copy: copy.name != model.name)
 
 
-def add_engine(folder: Path, config: Config, abi: str | None) -> list[Path]:
+def static_libraries(library: Path | None, device: Device | None) -> list[Path]:
+    """Those of the archive that suit the device. Objects name no C library, so only their paths tell the system."""
+    files = sorted(library.rglob("*.a")) if library else []
+    if not device:
+        return files
+    files = [file for file in files if package_library.elf_abi(file) == device.abi]
+    fitting = [file for file in files if ("android" in str(file.relative_to(str(library))).lower()) == device.android]
+    return [file for file in files if file in fitting or file.name not in (other.name for other in fitting)]
+
+
+def add_engine(folder: Path, config: Config, device: Device | None) -> list[Path]:
     """Copies the library archive's shared libraries and all headers. Gives the static libraries to merge."""
-    library = archive.library(config, abi)
-    for file in archive.shared_libraries(library, abi).values():
+    library = archive.library(config, device.abi if device else None)
+    for file in (
+        archive.libraries_for(library, device) if device else archive.shared_libraries(library, None)
+    ).values():
         shutil.copy(file, folder / "lib")
     headers = sorted(library.rglob("include")) if library else []
     for place in filter(None, [*headers, *(config.package_headers or [])]):
@@ -76,14 +88,12 @@ def add_engine(folder: Path, config: Config, abi: str | None) -> list[Path]:
             shutil.copytree(place, folder / "include", dirs_exist_ok=True)
         else:
             shutil.copy(place, folder / "include")
-    static = sorted(library.rglob("*.a")) if library else []
-    fitting = [file for file in static if not abi or package_library.elf_abi(file) == abi]
-    return [*fitting, *filter(None, config.package_archives or [])]
+    return [*static_libraries(library, device), *filter(None, config.package_archives or [])]
 
 
 def add_source(folder: Path, config: Config, tag: str, copies: list[Path]) -> None:
     model, *others = copies
-    original = model_files.model_path(config) if config.tf_model_file_path else model
+    original = model_files.model_path(config) if config.original else model
     if original.is_dir():
         original = min(original.glob("saved_model.pb*"))
     checksum = hashlib.md5(original.read_bytes()).hexdigest()
@@ -108,7 +118,7 @@ def fill(folder: Path, run: Run, last: Report) -> None:
     shutil.copy(run.actual / "report.json", folder)
     if (run.actual / "cache").is_dir():
         shutil.copytree(run.actual / "cache", folder / "caches", dirs_exist_ok=True)
-    archives = add_engine(folder, config, device.abi if device else None)
+    archives = add_engine(folder, config, device)
     add_source(folder, config, tag, copies)
     package_library.build_library(folder, tag, archives, device, config, run.log)
     sums = "".join(f"{disk.sha256(file)}  {file.relative_to(folder)}\n" for file in disk.files_under(folder))
@@ -142,4 +152,5 @@ def package(file: str, *assignments: str) -> None:
             fill(run.folder / "package", run, last)
             replace_folder(run.folder / "package", target)
         files.write(run.report, last)
+        files.print_notes(package_library.notes(last.device or None, run.config))
         start.announce(run, target)

@@ -58,7 +58,7 @@ def header(tag: str) -> Iterator[str]:
     yield f"namespace mace {{\nextern {KERNELS};\nextern {TUNING};\n\nnamespace {tag} {{\n"
     yield "const unsigned char *ModelData();  // the converted model, aligned to 64 bytes\nstd::size_t ModelSize();\n"
     yield "const unsigned char *WeightsData();  // its second file, if it has one\nstd::size_t WeightsSize();\n"
-    yield "const std::string ModelChecksum();  // MD5 of the TensorFlow model\n}\n}\n\n#endif\n"
+    yield "const std::string ModelChecksum();  // MD5 of the original model\n}\n}\n\n#endif\n"
 
 
 def model(tag: str, data: bytes, weights: bytes, checksum: str) -> Iterator[str]:

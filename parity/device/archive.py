@@ -6,31 +6,55 @@ import io
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from parity.core import cache, disk
 from parity.core.errors import Error
 from parity.core.keys import Config
+from parity.core.records import Device
 from parity.device import toolchain
 
 MAX_BYTES = 2**32
 MAX_FILES = 100_000
 
 
-def download(url: str, file: Path, seconds: float) -> None:
+class NotFetched(Error):
+    """Its message is only the reason, for the caller to say what was wanted."""
+
+
+class NotThere(NotFetched):
+    """The server answered that it has no such file."""
+
+
+def fetch(url: str, file: Path, seconds: float) -> None:
     import http.client  # These take as long to load as a cached step takes to run.
     import urllib.request
 
     deadline = time.monotonic() + seconds
+    with file.open("wb") as sink:
+        try:
+            with urllib.request.urlopen(url, timeout=min(seconds, 60)) as source:
+                while block := source.read1(2**20):
+                    sink.write(block)
+                    if sink.tell() > MAX_BYTES or time.monotonic() > deadline:
+                        raise NotFetched(f"it is over 4 GB or took over {seconds:g} s, which TIMEOUT can raise")
+                if getattr(source, "length", 0):
+                    raise NotFetched("the connection ended before the file did")
+        except urllib.error.URLError as problem:
+            # A storage bucket answers 403 for a file that it lacks.
+            is_absent = getattr(problem, "code", 0) in (403, 404) or isinstance(problem.reason, FileNotFoundError)
+            said = problem if isinstance(problem, urllib.error.HTTPError) else problem.reason
+            raise (NotThere if is_absent else NotFetched)(str(said)) from None
+        except (http.client.HTTPException, TimeoutError, ConnectionError, ValueError) as problem:
+            raise NotFetched(str(problem)) from None
+
+
+def download(url: str, file: Path, seconds: float) -> None:
     try:
-        with urllib.request.urlopen(url, timeout=min(seconds, 60)) as source, file.open("wb") as sink:
-            while block := source.read1(2**20):
-                sink.write(block)
-                if sink.tell() > MAX_BYTES or time.monotonic() > deadline:
-                    raise Error(f"{url} is over 4 GB or took over {seconds:g} s; check LIBRARY_URL, or raise TIMEOUT.")
-    except (urllib.error.URLError, http.client.HTTPException, TimeoutError, ConnectionError, ValueError) as problem:
+        fetch(url, file, seconds)
+    except NotFetched as problem:
         raise Error(f"Cannot fetch {url} ({problem}); check LIBRARY_URL and LIBRARY_VERSION.") from None
 
 
@@ -97,7 +121,30 @@ def library(config: Config, abi: str | None) -> Path | None:
     return cache.ensure(config.build_dir, lambda: cache.name("library", url, config.library_sha256), make) / "files"
 
 
+def shared_files(folder: Path | None) -> list[Path]:
+    return sorted(file for file in folder.rglob("*") if ".so" in file.suffixes and file.is_file()) if folder else []
+
+
 def shared_libraries(folder: Path | None, abi: str | None) -> dict[str, Path]:
     """An archive may serve several ABIs. What is for none of them, such as a DSP's own code, goes along."""
-    files = sorted(file for file in folder.rglob("*") if ".so" in file.suffixes and file.is_file()) if folder else []
+    files = shared_files(folder)
     return {file.name: file for file in files if not abi or toolchain.abi_of(toolchain.head_of(file)) in (abi, None)}
+
+
+def libraries_for(folder: Path | None, target: Device, needed: Sequence[str] = ()) -> dict[str, Path]:
+    """As shared_libraries, for an archive that may also serve both Android and Linux.
+
+    It is an error if the archive has libraries, or one that is `needed`, only for other devices.
+    """
+    fitting, foreign, faults = {}, {}, {}
+    for file in shared_files(folder):
+        if not toolchain.abi_of(toolchain.head_of(file)) and file.name not in needed:
+            foreign[file.name] = file
+        elif fault := toolchain.misfit(file, target):
+            faults[file.name] = f"{file.relative_to(str(folder))} {fault}"
+        else:
+            fitting[file.name] = file
+    for name in faults:
+        if not fitting or (name in needed and name not in fitting):
+            raise Error(f"The library archive does not suit this device: its {faults[name]}; correct LIBRARY_URL.")
+    return foreign | fitting

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -13,7 +13,7 @@ from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.paths import PACKAGE
 from parity.core.records import Device
-from parity.device import archive, toolchain
+from parity.device import archive, prebuilt, toolchain, zig
 
 RESERVED = ("runner", "run.sh", "links.sh", "engine.sh", "in", "out", "cache", "room", "first", "status")
 
@@ -25,6 +25,10 @@ class OwnRunner:
     source: str  # within Parity's package
     libraries: dict[str, list[str]]  # what it loads on each runtime, the main one first
     package: str  # the engine's Python package, which holds those libraries for Linux
+    android: prebuilt.Server | None = None
+
+    def loads(self, runtime: str, device: Device) -> list[str]:
+        return (self.android.libraries if device.android and self.android else self.libraries).get(runtime, [])
 
 
 def built_by_bazel(events: Path, target: str) -> Path:
@@ -38,34 +42,40 @@ def built_by_bazel(events: Path, target: str) -> Path:
 
 
 def compiled(source: Path, config: Config, device: Device) -> Path:
-    compiler = toolchain.tool("gcc", device, config)
+    uses_zig = toolchain.uses_zig("gcc", device, config)
+    compiler = [zig.program(device)] if uses_zig else toolchain.tool("gcc", device, config)
 
     def make(folder: Path, log: Path) -> None:
-        command = [*compiler, "-O2", "-fPIE", "-pie", "-o", str(folder / "runner"), str(source), "-ldl"]
-        process.call(command, "Compiling the runner", log, config.timeout or 600)
+        commands = [[*compiler, "-O2", "-fPIE", "-pie", "-o", str(folder / "runner"), str(source), "-ldl"]]
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            if uses_zig:
+                commands = zig.runner_commands(source, device, Path(scratch), folder / "runner")
+            for command in commands:
+                process.call(command, "Compiling the runner", log, config.timeout or 600)
 
-    return cache.ensure(config.build_dir, lambda: cache.name("runner", compiler, source), make) / "runner"
+    deciding = compiler, source, device.abi, device.android
+    return cache.ensure(config.build_dir, lambda: cache.name("runner", *deciding), make) / "runner"
 
 
-def from_wheel(config: Config, device: Device, package: str, needed: str) -> Path:
-    """For a Linux board, the engine's own Python package holds its native libraries."""
-    machine = toolchain.ABIS[device.abi].machines[0]
-    if device.android or machine not in ("aarch64", "x86_64"):
-        raise Error(
-            f"The runner needs {needed} for this device; name it in RUNNER_FILES, or its archive in LIBRARY_URL."
-        )
+def given_libraries(config: Config, device: Device, needed: list[str]) -> dict[str, Path]:
+    """From LIBRARY_URL and RUNNER_FILES. A file for no known ABI goes along unchecked, unless the runner loads it."""
+    own_files = list(filter(None, config.runner_files or []))
+    lacking = [name for name in needed if name not in (file.name for file in own_files)]
+    libraries = archive.libraries_for(archive.library(config, device.abi), device, lacking)
+    for file in own_files:
+        if file.name in RESERVED or file.name.startswith("model.") or "\\" in file.name or "\n" in file.name:
+            raise Error(f"RUNNER_FILES cannot bring a file named {file.name}; rename it.")
+        if file.name in needed or toolchain.abi_of(toolchain.head_of(file)):
+            toolchain.check_binary(file, device, "correct RUNNER_FILES")
+        libraries[file.name] = file
+    return libraries
 
-    def make(folder: Path, log: Path) -> None:
-        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "-d", str(folder)]
-        command += ["--python-version", "3.11", "--platform", f"manylinux_2_27_{machine}", package]
-        process.call(
-            command, f"Fetching {package} for the device (RUNNER_FILES can stand in)", log, config.timeout or 1800
-        )
-        for wheel in list(folder.glob("*.whl")):
-            archive.unpack(wheel, folder / "files", package)
-            wheel.unlink()
 
-    return cache.ensure(config.build_dir, lambda: cache.name("library", package, machine), make) / "files"
+def fetched_libraries(config: Config, device: Device, own: OwnRunner, needed: list[str]) -> dict[str, Path]:
+    if device.android and own.android:
+        return prebuilt.from_server(config, device, own.android, own.package.partition("==")[2], needed)
+    offered = archive.libraries_for(prebuilt.from_wheel(config, device, own.package, needed[0]), device)
+    return {name: offered[name] for name in needed if name in offered}
 
 
 def for_device(
@@ -78,17 +88,13 @@ def for_device(
         remedy = "correct BAZEL_FLAGS: from Bazel 7 on, --cpu and --crosstool_top are ignored and --platforms decides"
     elif own and not (runner or config.runner_command):
         runner, remedy = compiled(PACKAGE / own.source, config, device), "correct CROSS_COMPILE"
-    libraries = archive.shared_libraries(archive.library(config, device.abi), device.abi)
-    for file in filter(None, config.runner_files or []):
-        if file.name in RESERVED or file.name.startswith("model.") or "\\" in file.name or "\n" in file.name:
-            raise Error(f"RUNNER_FILES cannot bring a file named {file.name}; rename it.")
-        if toolchain.abi_of(toolchain.head_of(file)) not in (device.abi, None):
-            raise Error(f"{file} is not built for {device.abi}; correct RUNNER_FILES or ANDROID_ABI.")
-        libraries[file.name] = file
     if runner:
         toolchain.check_program(runner, device, remedy)
-        wanted = own.libraries.get(config.runtime, []) if own else []
-        if own and wanted and wanted[0] not in libraries and wanted[0].encode() in runner.read_bytes():
-            offered = archive.shared_libraries(from_wheel(config, device, own.package, wanted[0]), device.abi)
-            libraries = {name: offered[name] for name in wanted if name in offered} | libraries
+    needed = own.loads(config.runtime, device) if own else []
+    libraries = given_libraries(config, device, needed)
+    # With the user's own main library nothing is fetched, since its accelerator has to be of the same version.
+    if runner and own and needed and needed[0] not in libraries and needed[0].encode() in runner.read_bytes():
+        libraries = (
+            fetched_libraries(config, device, own, [name for name in needed if name not in libraries]) | libraries
+        )
     return runner, libraries

@@ -1,16 +1,19 @@
 """Command lines for device programs that read and write raw tensors, and what their words prove.
 
-The script that these return runs in the pass's folder with $SAMPLES and $TUNING set. It reads in/SAMPLE_INPUT.raw and
-writes out/SAMPLE_OUTPUT.raw, in the converted model's own order, or all of a sample's outputs as out/SAMPLE.raw.
+The script that these return runs in the pass's folder with $SAMPLES and $TUNING set, and with $FIRST if it is not to
+start at sample 0. It reads in/SAMPLE_INPUT.raw and writes out/SAMPLE_OUTPUT.raw, in the converted model's own order, or
+all of a sample's outputs as out/SAMPLE.raw.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,10 @@ from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.records import Execution
 from parity.core.tensors import Array
-from parity.device import toolchain
+from parity.device import fallback, toolchain
+
+# Flags that LiteRT's benchmark_model has, and TensorFlow Lite's has not.
+NEWER_BENCHMARK = (b"dispatch_library_path", b"gpu_model_cache_key")
 
 
 @dataclass(frozen=True)
@@ -39,25 +45,67 @@ class Slot:
         return ",".join(map(str, self.shape or [1]))
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """Samples that follow each other and have the same shapes, so that one command line serves them."""
+
+    samples: range
+    ins: list[Slot]
+    outs: list[Slot]
+
+
+def stretches(per_sample: Iterable[tuple[list[Slot], list[Slot]]]) -> list[Stretch]:
+    found: list[Stretch] = []
+    for (ins, outs), alike in itertools.groupby(per_sample):
+        first = found[-1].samples.stop if found else 0
+        found.append(Stretch(range(first, first + len(list(alike))), ins, outs))
+    return found
+
+
+def in_turn(parts: list[Stretch], script_for: Callable[[list[Slot], list[Slot]], str]) -> str:
+    """One script that runs each stretch's. A pass that asks for fewer samples ends early."""
+    if len(parts) == 1:
+        return script_for(parts[0].ins, parts[0].outs)
+    script = "wanted=$SAMPLES\n"
+    for part in parts:
+        first, stop = part.samples.start, part.samples.stop
+        script += f'[ "$wanted" -gt {first} ] || exit 0\nFIRST={first} SAMPLES=$((wanted < {stop} ? wanted : {stop}))\n'
+        script += f"(\n{script_for(part.ins, part.outs)}) || exit\n"
+    return script
+
+
 def kind_of(runner: Path, config: Config) -> str:
     if config.runner_command:
         return "command"
-    stock = "benchmark_model" in runner.name or b"input_layer_value_files" in runner.read_bytes()
-    return "benchmark_model" if stock else "own"
+    content = runner.read_bytes()
+    if not ("benchmark_model" in runner.name or b"input_layer_value_files" in content or b"warmup_min_secs" in content):
+        return "own"
+    saves_nothing = content.startswith(b"\x7fELF") and b"output_filepath" not in content
+    if saves_nothing or any(flag in content for flag in NEWER_BENCHMARK):
+        found = f"{runner.name} cannot save its outputs, as LiteRT's newer benchmark_model cannot"
+        raise Error(f"{found}; leave out RUNNER to use Parity's own, or name TensorFlow Lite's benchmark_model.")
+    return "benchmark_model"
 
 
 def each_sample(command: str) -> str:
-    return f'i=0\nwhile [ $i -lt "$SAMPLES" ]; do\n(\n{command}\n) || exit\necho\ni=$((i + 1))\ndone\n'
+    return f'i=${{FIRST:-0}}\nwhile [ $i -lt "$SAMPLES" ]; do\n(\n{command}\n) || exit\necho\ni=$((i + 1))\ndone\n'
 
 
-def own(config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot]) -> str:
+def own(
+    config: Config, model: str, precision: str, ins: Sequence[Slot], outs: Sequence[Slot], signature: str | None = None
+) -> str:
     words = ["--model", model, "--runtime", config.runtime, "--precision", precision, "--threads", str(config.threads)]
     words += ["--cache", "cache", "--split", str(config.limit_opencl_kernel_time)]
+    # These are left out unless they are needed, since a RUNNER that was built from an earlier source lacks them.
+    if signature:
+        words += ["--signature", signature]
+    if config.allow_fallback and config.runtime != "cpu":
+        words += ["--fallback", "1"]
     for slot in ins:
         words += ["--input", slot.key, slot.sizes if slot.resized else ""]
     for slot in outs:
         words += ["--output", slot.key]
-    return f'./runner --samples "$SAMPLES" {shlex.join(words)}\n'
+    return f'./runner --samples "$SAMPLES" ${{FIRST:+--first $FIRST}} {shlex.join(words)}\n'
 
 
 def benchmark_model(config: Config, model: str, precision: str, ins: Sequence[Slot], _: Sequence[Slot]) -> str:
@@ -66,7 +114,10 @@ def benchmark_model(config: Config, model: str, precision: str, ins: Sequence[Sl
         slot.name if re.fullmatch(r"[\w/.-]+(:\d+)?", slot.name, re.A) else f"input{at}" for at, slot in enumerate(ins)
     ]
     values = ",".join(f"{name.replace(':', '::')}:in/${{i}}_{at}.raw" for at, name in enumerate(names))
-    flags = f"--graph={model} --input_layer={','.join(names)} --input_layer_shape={':'.join(s.sizes for s in ins)}"
+    shapes = ":".join(",".join(map(str, slot.shape)) for slot in ins)  # It checks the rank, so a scalar's is empty.
+    if not shapes:
+        raise Error("benchmark_model cannot be told of a scalar that is the only input; leave out RUNNER.")
+    flags = f"--graph={model} --input_layer={','.join(names)} --input_layer_shape={shapes}"
     flags += f" --input_layer_value_files={values} --output_filepath=out/$i.raw --num_threads={config.threads}"
     flags += " --warmup_runs=1 --warmup_min_secs=0 --num_runs=1 --min_secs=0"
     if config.runtime == "gpu":
@@ -75,7 +126,7 @@ def benchmark_model(config: Config, model: str, precision: str, ins: Sequence[Sl
         flags += " --delegate_serialize_dir=cache --delegate_serialize_token=model"
     if config.runtime == "dsp":
         flags += ' --use_hexagon=true --hexagon_lib_path="$PWD"'
-    if config.runtime != "cpu":
+    if config.runtime != "cpu" and not config.allow_fallback:
         flags += " --require_full_delegation=true"
     return each_sample(f"./runner {flags}")
 
@@ -91,20 +142,38 @@ def command(config: Config, model: str, precision: str, ins: Sequence[Slot], out
     return each_sample(toolchain.fill(str(config.runner_command), known, "RUNNER_COMMAND"))
 
 
-SCRIPTS = {"own": own, "benchmark_model": benchmark_model, "command": command}
+SCRIPTS: dict[str, Callable[..., str]] = {"own": own, "benchmark_model": benchmark_model, "command": command}
 
 
-def check_runtime(kind: str, printed: str, config: Config, samples: int) -> None:
-    """Silence is no proof: each launch has to say that the whole model ran where it was asked to."""
+def check_runtime(kind: str, printed: str, config: Config, samples: int, stretches: int = 1) -> list[str]:
+    """Silence is no proof: each launch has to say that it used the accelerator. Gives a note if it did so in part."""
     delegate = {"gpu": "GPU", "dsp": "Hexagon"}.get(config.runtime)
-    proof, launches = {
-        "own": (f"runtime {config.runtime}", 1),
-        "benchmark_model": (f"applied {delegate} delegate, and the model graph will be completely executed", samples),
-        "command": (str(config.runner_proof), samples),
+    if not delegate:
+        return []
+    applied = f"applied {delegate} delegate, and the model graph will be"
+    proof, proof_of_part, launches = {
+        "own": (f"runtime {config.runtime}", f"runtime {config.runtime}+cpu", stretches),
+        "benchmark_model": (f"{applied} completely executed", f"{applied} partially executed", samples),
+        "command": (str(config.runner_proof), None, samples),
     }[kind]
-    if delegate and printed.count(proof) < launches:
+    splits, in_part = fallback.splits(printed), printed.count(proof_of_part) if proof_of_part else 0
+    notes = fallback.notes(splits, config.runtime, config) if splits or in_part else []
+    wholly = printed.replace(proof_of_part, "").count(proof) if proof_of_part else printed.count(proof)
+    if kind == "own" and not splits:  # LiteRT also says this when it has found no GPU.
+        in_part = 0
+    if wholly + in_part < launches:
         found = f"The runner did not say `{proof}`, so it fell back to the CPU or cannot show that it did not"
         raise Error(f"{found}; check the device's {config.runtime} driver and the model's ops, or set RUNTIME=cpu.")
+    return notes
+
+
+def refused_samples(printed: str, reference: Path) -> set[int]:
+    """Those that Parity's runner could not run. Only a corner case may be one, and is then a difference to judge."""
+    refused = set(map(int, re.findall(r"(?m)^refused (\d+)", printed)))
+    if others := refused.difference(records.listing_in(reference / "inputs").corner_places):
+        why = fallback.complaint(printed) or "it gave no reason"
+        raise Error(f"The device could not run sample {min(others)}: {why}; check the inputs, and try RUNTIME=local.")
+    return refused
 
 
 def printed_in(job: Path) -> str:
@@ -157,6 +226,16 @@ def reference_slots(reference: Path) -> list[list[Slot]]:
     return [[Slot(tensor.name, "", tensor.shape, np.dtype(tensor.dtype)) for tensor in side] for side in sides]
 
 
+def reference_stretches(reference: Path) -> list[Stretch]:
+    """As reference_slots, for samples that may differ in size."""
+
+    def each_sample_of(side: str, slots: list[Slot]) -> list[list[Slot]]:
+        samples = zip(*tensors.open_folder(reference / side).values(), strict=True)
+        return [[replace(slot, shape=one.shape) for slot, one in zip(slots, sample, strict=True)] for sample in samples]
+
+    return stretches(zip(*map(each_sample_of, ("inputs", "expected"), reference_slots(reference)), strict=True))
+
+
 def stage(config: Config, converted: Path, reference: Path, files: Path, _: Path) -> tuple[str, list[str]]:
     """RUNNER_COMMAND, for an engine whose tensors are TensorFlow's."""
     (files / "in").mkdir()
@@ -164,16 +243,17 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, _: Path
         for place, value in enumerate(values):
             (files / f"in/{at}_{place}.raw").write_bytes(value.tobytes())
     conversion = records.conversion_in(converted)
-    return command(config, conversion.file, conversion.precision, *reference_slots(reference)), []
+    script_for = functools.partial(command, config, conversion.file, conversion.precision)
+    return in_turn(reference_stretches(reference), script_for), []
 
 
 def collect(config: Config, _: Path, reference: Path, job: Path, runner: Path, folder: Path) -> Execution:
-    printed, count = printed_in(job), records.listing_in(reference / "inputs").samples
-    check_runtime("command", printed, config, count)
-    outs = reference_slots(reference)[1]
-    for at in range(count):
-        tensors.save_sample(folder, at, read_outputs(output_files(job / "out", at, outs), outs))
-    return Execution(f"{config.engine} ({runner_name(runner)})", times_ms(printed))
+    printed = printed_in(job)
+    notes = check_runtime("command", printed, config, records.listing_in(reference / "inputs").samples)
+    for part in reference_stretches(reference):
+        for at in part.samples:
+            tensors.save_sample(folder, at, read_outputs(output_files(job / "out", at, part.outs), part.outs))
+    return Execution(f"{config.engine} ({runner_name(runner)})", times_ms(printed), notes)
 
 
 def write_text(file: Path, values: Array, through_float: bool = False) -> None:

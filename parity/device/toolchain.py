@@ -11,6 +11,7 @@ from pathlib import Path
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.records import Device
+from parity.device import elf, zig
 
 ANDROID_API = 26
 
@@ -29,19 +30,24 @@ ABIS = {
     "x86_64": Abi(62, ("x86_64",), "x86_64-linux-android", "x86_64-linux-gnu"),
     "x86": Abi(3, ("i686", "i386"), "i686-linux-android", "i686-linux-gnu"),
 }
+NARROWER = {"arm64-v8a": "armeabi-v7a", "x86_64": "x86"}
 
 
 def device(answer: Path, config: Config) -> Device:
     """From what transport.sh asked it."""
     said = dict(re.findall(r"(?m)^([\w.]+)=(.*)$", answer.read_text(errors="replace")))
     offered = [abi for abi in said.get("cpu.abilist", "").split(",") if abi in ABIS]
-    offered = offered or [abi for abi, about in ABIS.items() if said.get("machine", "").startswith(about.machines)]
-    abi = config.android_abi or next(iter(offered), "")
+    if not offered:
+        offered = [abi for abi, about in ABIS.items() if said.get("machine", "").startswith(about.machines)]
+        if said.get("bits") == "32":  # A Raspberry Pi often runs a 32-bit system on a 64-bit kernel.
+            offered = [NARROWER.get(abi, abi) for abi in offered]
+    if not offered:
+        raise Error(f"{said['serial']} has a {said.get('machine')} processor; use a device with ARM or x86.")
+    abi = config.android_abi or offered[0]
     if abi not in offered:
-        raise Error(
-            f"{said['serial']} runs {', '.join(offered) or said.get('machine')}, not {abi}; correct ANDROID_ABI."
-        )
-    return Device(said["serial"], said.get("model", ""), abi, "android" in said)
+        raise Error(f"{said['serial']} runs {', '.join(offered)}, not {abi}; correct ANDROID_ABI.")
+    model = said.get("model") or (said.get("board", "") if config.ssh_host else "")
+    return Device(said["serial"], model, abi, "android" in said)
 
 
 def abi_of(head: bytes) -> str | None:
@@ -55,39 +61,63 @@ def head_of(file: Path) -> bytes:
         return stream.read(4096)
 
 
+def misfit(file: Path, target: Device) -> str | None:
+    """Why the device could not load this program or library, as the rest of a sentence that starts with its name."""
+    abi = abi_of(head_of(file))
+    if abi != target.abi:
+        return f"is built for {abi or 'no known ABI'}, but the device needs {target.abi}"
+    needs = elf.needs(file)
+    if needs is None:
+        return "is cut short or damaged"
+    built, runs = elf.system(needs), "Android" if target.android else "Linux"
+    return None if built in (runs, None) else f"is built for {built}, but the device runs {runs}"
+
+
+def check_binary(file: Path, target: Device, remedy: str) -> None:
+    if fault := misfit(file, target):
+        raise Error(f"{file} {fault}; {remedy}.")
+
+
 def check_program(file: Path, target: Device, remedy: str) -> None:
-    head = head_of(file)
-    if head.startswith(b"#!"):
-        return
-    if abi_of(head) != target.abi:
-        raise Error(
-            f"{file} is built for {abi_of(head) or 'no known ABI'}, but the device needs {target.abi}; {remedy}."
-        )
-    if (b"/ld-linux" if target.android else b"/system/bin/linker") in head:
-        built, runs = ("Linux", "Android") if target.android else ("Android", "Linux")
-        raise Error(f"{file} is built for {built}, but the device runs {runs}; {remedy}.")
+    if not head_of(file).startswith(b"#!"):
+        check_binary(file, target, remedy)
 
 
 def ndk_tool(name: str, abi: str, config: Config) -> list[str]:
     ndk = config.android_ndk_home
     folders = sorted(ndk.glob("toolchains/llvm/prebuilt/*/bin")) if ndk else []
     if not folders:
-        raise Error("Compiling for Android takes the NDK; set ANDROID_NDK_HOME, or set RUNNER to benchmark_model.")
+        raise Error(
+            f"ANDROID_NDK_HOME={ndk or ''} holds no toolchains/llvm; correct it, or set it empty to do without."
+        )
     if name == "ar":
         return [str(folders[0] / "llvm-ar")]
     compiler = folders[0] / {"gcc": "clang", "g++": "clang++"}[name]
     return [str(compiler), f"--target={ABIS[abi].android_target}{ANDROID_API}"]
 
 
+def gnu_prefix(target: Device, config: Config) -> str:
+    return config.cross_compile or f"{ABIS[target.abi].gnu_target}-"
+
+
+def uses_zig(name: str, target: Device, config: Config) -> bool:
+    """Whether zig takes the place of `gcc` or `g++`. The user's own choice of compiler wins."""
+    if config.android_ndk_home if target.android else config.cross_compile:
+        return False
+    if target.android or not shutil.which(gnu_prefix(target, config) + name):
+        return True
+    # A board's programs use GCC's standard library, which zig lacks. For C, zig is better: it asks for an old glibc.
+    return name == "gcc" and zig.is_available()
+
+
 def tool(name: str, target: Device | None, config: Config) -> list[str]:
-    """The command for `gcc`, `g++` or `ar` that serves this device, or this machine."""
+    """The command for `gcc`, `g++` or `ar` that serves this device, or this machine, without zig."""
     if target is None:
         command, remedy = [{"gcc": "cc", "g++": "c++"}.get(name, name)], "install a C++ compiler"
     elif target.android:
         command, remedy = ndk_tool(name, target.abi, config), "correct ANDROID_NDK_HOME"
     else:
-        prefix = config.cross_compile or f"{ABIS[target.abi].gnu_target}-"
-        command, remedy = [prefix + name], "install it, or set CROSS_COMPILE"
+        command, remedy = [gnu_prefix(target, config) + name], "install it, or correct CROSS_COMPILE"
     if not shutil.which(command[0]):
         raise Error(f"{command[0]} was not found; {remedy}.")
     return command

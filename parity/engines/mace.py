@@ -18,8 +18,9 @@ from parity.core.errors import Error, last_line
 from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
 from parity.core.tensors import Array, Spec
+from parity.core.wording import count_of
 from parity.data import samples
-from parity.device import runner_commands
+from parity.device import fallback, runner_commands
 from parity.device.runner_commands import Slot
 
 if TYPE_CHECKING:
@@ -159,6 +160,8 @@ def slots(config: Config, converted: Path, reference: Path) -> tuple[list[Slot],
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
     ins, outs = slots(config, converted, reference)
+    if len(runner_commands.reference_stretches(reference)) > 1:
+        raise Error("mace_run takes one shape for each tensor, and these samples' differ; give samples of one size.")
     for part in "in", "first":
         (files / part).mkdir()
     for at, values in enumerate(tensors.samples(reference / "inputs")):
@@ -198,18 +201,19 @@ def collect(config: Config, converted: Path, reference: Path, job: Path, runner:
     printed = runner_commands.printed_in(job)
     _, outs = slots(config, converted, reference)
     asked = config.runtime.replace("local", "cpu").upper()
-    fallen = re.findall(r"Op \S+\((\w+)\) fall back to CPU", printed)
-    if f"runtimes: [{asked}]" not in printed or fallen:
-        which = (
-            f"ran {', '.join(sorted(set(fallen)))} on the CPU" if fallen else f"did not say that it ran on the {asked}"
-        )
-        raise Error(f"mace_run {which}; check its build and the model's ops, or change RUNTIME.")
+    if f"runtimes: [{asked}]" not in printed:
+        found = f"mace_run did not say that it ran on the {asked}"
+        raise Error(f"{found}; check its build and the model's ops, or change RUNTIME.")
+    notes = []
+    if fallen := dict(re.findall(r"Op (\S+)\((\w+)\) fall back to CPU", printed)):
+        kinds = ", ".join(sorted(set(fallen.values())))
+        notes = fallback.permitted(f"MACE ran {kinds} on the CPU, {count_of(len(fallen), 'op')} in all", config)
     wanted = tensors.output_dtypes(reference)
     for at in range(records.listing_in(reference / "inputs").samples):
         arrays = runner_commands.read_outputs([job / f"out/{slot.key}.{at}" for slot in outs], outs)
         tensors.save_sample(folder, at, list(map(tensors.as_wanted, arrays, wanted)))
     version = re.search(r"mace version: (\S+)", printed)
-    return Execution(f"mace {version[1] if version else runner.name}")
+    return Execution(f"mace {version[1] if version else runner.name}", notes=notes)
 
 
 def run(config: Config, converted: Path, reference: Path, folder: Path) -> Execution:

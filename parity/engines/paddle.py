@@ -19,7 +19,8 @@ from parity.core.keys import Config
 from parity.core.records import Conversion, Execution
 from parity.core.tensors import Array, Spec
 from parity.core.wording import show_shape
-from parity.device import runner_commands
+from parity.device import fallback, runner_commands
+from parity.device.runner_commands import Slot
 from parity.engines import _binding
 from parity.engines._paddle_program import Program, read_program
 
@@ -38,7 +39,7 @@ PACKAGES = [
 OWN_PYTHON = "3.10"
 SUPPORTS = {"local": ("fp32",), "cpu": ("fp32",), "gpu": ("fp32", "fp16")}
 STOCK_RUNNER = "benchmark_bin"
-CONVERSION_KEYS = ("RUNTIME", "ANDROID_ABI")
+CONVERSION_KEYS = ("RUNTIME", "ANDROID_ABI", "ALLOW_FALLBACK")
 FILE = "model.nb"
 
 
@@ -120,10 +121,14 @@ def convert(config: Config, folder: Path) -> Conversion:
 
 def adopt(config: Config, folder: Path) -> Conversion:
     targets = read_program(folder / FILE).targets
-    if config.runtime == "gpu" and (set(targets) != {"opencl"}):
-        left = ", ".join(sorted(op for target, ops in targets.items() if target != "opencl" for op in ops))
-        raise Error(f"Paddle-Lite would run {left or 'the model'} on the CPU; replace those ops, or set RUNTIME=cpu.")
-    return Conversion(config.wanted_precision)
+    left = [op for target, ops in targets.items() if target != "opencl" for op in ops]
+    if config.runtime != "gpu" or set(targets) == {"opencl"}:
+        return Conversion(config.wanted_precision)
+    kinds = ", ".join(sorted(set(left))) or "the model"
+    if "opencl" not in targets:
+        raise Error(f"Paddle-Lite would run {kinds} on the CPU, and nothing on the GPU; set RUNTIME=cpu.")
+    what = f"Paddle-Lite would run {kinds} on the CPU, and {', '.join(sorted(targets['opencl']))} on the GPU"
+    return Conversion(config.wanted_precision, fallback.permitted(what, config))
 
 
 def describe(config: Config) -> tuple[list[Spec], list[str]]:
@@ -182,18 +187,23 @@ def device_cpu(job: Path) -> str:
 
 
 def stage(config: Config, converted: Path, reference: Path, files: Path, runner: Path) -> tuple[str, list[str]]:
+    content = runner.read_bytes()
+    if content.startswith(b"\x7fELF") and b"output_data_path" not in content:
+        raise Error(f"{runner.name} cannot save its outputs; use the benchmark_bin of Paddle-Lite 2.13 or later.")
     cpu = device_cpu(files.parent)
     program, ins, outs = bound(config, converted, reference, cpu)
     kinds = {spec.dtype.name for spec in program.inputs} - {"float32", "int32", "int64"}
     kinds |= set(tensors.output_dtypes(reference)) - {"float32"}
     if kinds:
         raise Error(f"benchmark_bin cannot take or give {', '.join(kinds)} there; cut it off, or use RUNNER_COMMAND.")
+    per_sample: list[tuple[list[Slot], list[Slot]]] = []
     for at, values in enumerate(tensors.samples(reference / "inputs")):
         arrays = fed(program, ins, values)
+        per_sample.append(([Slot("", "", array.shape, array.dtype) for array in arrays], []))
         for place, array in enumerate(arrays):
             runner_commands.write_text(files / f"in/{at}_{place}.txt", array)
     written = [f"out/${{i}}_{outs.index(at)}.txt" if at in outs else "unused" for at in range(len(program.outputs))]
-    flags = f"--optimized_model_file={FILE} --input_shape={':'.join(','.join(map(str, a.shape)) for a in arrays)}"
+    flags = f"--optimized_model_file={FILE}"
     flags += f" --input_data_type={':'.join(spec.dtype.name for spec in program.inputs)}"
     flags += f" --output_data_path={':'.join(written)}"
     flags += f" --input_data_path={':'.join(f'in/${{i}}_{place}.txt' for place in range(len(arrays)))}"
@@ -205,7 +215,11 @@ def stage(config: Config, converted: Path, reference: Path, files: Path, runner:
         flags += (
             f" --opencl_tuned_file=tuned.bin --opencl_tune_mode={'none' if config.tuning_or_not == '0' else 'normal'}"
         )
-    return runner_commands.each_sample(f"./runner {flags}"), []
+
+    def script_for(slots: list[Slot], _: list[Slot]) -> str:
+        return runner_commands.each_sample(f"./runner {flags} --input_shape={':'.join(slot.sizes for slot in slots)}")
+
+    return runner_commands.in_turn(runner_commands.stretches(per_sample), script_for), []
 
 
 def collect(config: Config, converted: Path, reference: Path, job: Path, runner: Path, folder: Path) -> Execution:

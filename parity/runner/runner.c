@@ -1,22 +1,30 @@
-/* Runs a .tflite model on LiteRT 2.4 for every sample, in one launch.
+/* Runs a .tflite model on LiteRT 2.1.6 or later for every sample, in one launch.
  *
- *   runner --model FILE --samples N [--runtime cpu|gpu] [--precision P] [--threads N] [--cache FOLDER] [--split 0|1]
- *          --input NAME SHAPE ... --output NAME ...
+ *   runner --model FILE --samples N [--first N] [--signature KEY] [--runtime cpu|gpu] [--fallback 0|1] [--precision P]
+ *          [--threads N] [--cache FOLDER] [--split 0|1] --input NAME SHAPE ... --output NAME ...
  *
- * Reads in/SAMPLE_INPUT.raw and writes out/SAMPLE_OUTPUT.raw, both counted from 0. A NAME is the signature's; an empty
- * one means the tensor at that position. It prints `runtime R` once the model is wholly on R, and `latency_us T` for
- * each sample but the first, which is the warm-up.
+ * For each sample from --first up to --samples, it reads in/SAMPLE_INPUT.raw and writes out/SAMPLE_OUTPUT.raw, both
+ * counted from 0. A NAME is the signature's; an empty one means the tensor at that position. An empty SHAPE keeps the
+ * model's. It prints:
+ *
+ *   runtime R      where the model is: cpu, gpu, or gpu+cpu if --fallback let LiteRT put some of it on the CPU
+ *   latency_us T   for each sample but the first, which is the warm-up
+ *   refused N      for a sample after the first that LiteRT would not run; it has no outputs
  *
  * LiteRT's packages hold no headers, so libLiteRt.so is opened at run time and its functions are declared here.
  */
 #define _POSIX_C_SOURCE 200809L
-#include <dlfcn.h>
 #include <stdbool.h>
 #include <stdint.h>
+#ifdef WITHOUT_NDK
+#include "android/libc.h"
+#else
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#endif
 
 #define MAX_TENSORS 256
 #define MAX_RANK 8
@@ -35,7 +43,12 @@ typedef struct {
 } Side;
 enum { CPU = 1, GPU = 2, READ = 0, WRITE = 1, HALF = 1, FULL = 2 };
 
-static Handle library, environment, signature, compiled;
+static struct {
+  const char *model, *signature, *runtime, *precision, *cache;
+  int first, samples, threads, split, fallback;
+} flags = {.runtime = "cpu", .precision = "fp32", .cache = "cache", .threads = 1};
+static Handle library, environment, model, signature, compiled;
+static size_t signature_at;
 static Side inputs = {.word = "Input"}, outputs = {.word = "Output"};
 
 static void check(int status, const char *name) {
@@ -44,7 +57,7 @@ static void check(int status, const char *name) {
 
 static void *find(const char *name) {
   void *function = dlsym(library, name);
-  if (!function) DIE("libLiteRt.so has no %s; version 2.4 is needed", name);
+  if (!function) DIE("libLiteRt.so has no %s; version 2.1.6 or later is needed", name);
   return function;
 }
 
@@ -55,11 +68,43 @@ static void *find_for(const Side *side, const char *pattern) {
   return find(name);
 }
 
-/* An accelerator takes its options as TOML text, and ignores them under any name but its own (these are 2.4.1's). */
+/* An accelerator takes its options as TOML text, and ignores them under any name but its own. */
 static void add_options(Handle options, const char *accelerator, const char *toml) {
   Handle opaque;
   CALL("CreateOpaqueOptions", (const char *, void *, void (*)(void *), Handle *), accelerator, strdup(toml), free, &opaque);
   CALL("AddOpaqueOptions", (Handle, Handle), options, opaque);
+}
+
+static bool compile(int accelerators) {
+  Handle options;
+  char toml[1024];
+  CALL("CreateOptions", (Handle *), &options);
+  CALL("SetOptionsHardwareAccelerators", (Handle, int), options, accelerators);
+  if (accelerators & GPU) {
+    snprintf(toml, sizeof toml,
+             "precision = %d\nserialization_dir = \"%.800s\"\nmodel_cache_key = \"model\"\nserialize_program_cache = true\n%s",
+             strcmp(flags.precision, "fp32") ? HALF : FULL, flags.cache, flags.split ? "kernel_batch_size = 1\n" : "");
+    add_options(options, "gpu_options", toml);
+  }
+  if (accelerators & CPU) {
+    snprintf(toml, sizeof toml, "num_threads = %d\n", flags.threads);
+    add_options(options, "cpu_options", toml);
+    add_options(options, "xnnpack", toml); /* its name before 2.4 */
+  }
+  int (*create)(Handle, Handle, Handle, Handle *) = find("LiteRtCreateCompiledModel");
+  return !create(environment, model, options, &compiled);
+}
+
+static void choose_signature(void) {
+  size_t count;
+  CALL("GetNumModelSignatures", (Handle, size_t *), model, &count);
+  for (; signature_at < count; signature_at++) {
+    const char *key;
+    CALL("GetModelSignature", (Handle, size_t, Handle *), model, signature_at, &signature);
+    CALL("GetSignatureKey", (Handle, const char **), signature, &key);
+    if (!flags.signature || !strcmp(key, flags.signature)) return;
+  }
+  DIE("the model has no signature %s", flags.signature ? flags.signature : "at all");
 }
 
 static void locate(Side *side) {
@@ -82,7 +127,8 @@ static void resize(size_t place, const char *shape) {
   int sizes[MAX_RANK];
   size_t rank = 0;
   for (char *rest = (char *)shape; *rest && rank < MAX_RANK; rest += *rest == ',') sizes[rank++] = strtol(rest, &rest, 10);
-  CALL("CompiledModelResizeInputTensor", (Handle, size_t, size_t, int *, size_t), compiled, 0, place, sizes, rank);
+  CALL("CompiledModelResizeInputTensor", (Handle, size_t, size_t, int *, size_t), compiled, signature_at, place,
+       sizes, rank);
 }
 
 static void allocate(Side *side, const Layout *layouts) {
@@ -101,7 +147,7 @@ static void allocate(Side *side, const Layout *layouts) {
     if (side->buffers[at]) continue;
     CALL("GetRankedTensorType", (Handle, Type *), side->tensors[at], &type);
     type.layout = layouts[at];
-    check(needs_at(compiled, 0, at, &needs), "GetCompiledModelBufferRequirements");
+    check(needs_at(compiled, signature_at, at, &needs), "GetCompiledModelBufferRequirements");
     CALL("CreateManagedTensorBufferFromRequirements", (Handle, Type *, Handle, Handle *), environment, &type, needs,
          &side->buffers[at]);
   }
@@ -135,72 +181,79 @@ static double transfer(const Side *side, int sample, int mode) {
   return waited;
 }
 
-int main(int argc, char **argv) {
-  const char *file = NULL, *runtime = "cpu", *precision = "fp32", *cache = "cache";
-  int samples = 0, threads = 1, split = 0;
+static void make_buffers(void) {
+  static Layout layouts[MAX_TENSORS];
+  for (size_t asked = 0; asked < inputs.count; asked++)
+    if (*inputs.shapes[asked]) resize(inputs.places[asked], inputs.shapes[asked]);
+  for (size_t at = 0; at < inputs.total; at++)
+    CALL("GetCompiledModelInputTensorLayout", (Handle, size_t, size_t, Layout *), compiled, signature_at, at, &layouts[at]);
+  allocate(&inputs, layouts);
+  CALL("GetCompiledModelOutputTensorLayouts", (Handle, size_t, size_t, Layout *, bool), compiled, signature_at,
+       outputs.total, layouts, true);
+  allocate(&outputs, layouts);
+}
+
+static void run_sample(int sample) {
+  int (*run)(Handle, size_t, size_t, Handle *, size_t, Handle *) = find("LiteRtRunCompiledModel");
+  transfer(&inputs, sample, WRITE);
+  double started = microseconds();
+  int status = run(compiled, signature_at, inputs.total, inputs.buffers, outputs.total, outputs.buffers);
+  double spent = microseconds() - started;
+  if (status && sample) {
+    printf("refused %d\n", sample);
+    return;
+  }
+  check(status, "RunCompiledModel");
+  spent += transfer(&outputs, sample, READ);
+  if (sample > flags.first) printf("latency_us %.1f\n", spent);
+}
+
+static void read_flags(int argc, char **argv) {
   for (int at = 1; at < argc; at += 2) {
     const char *flag = argv[at], *value = argv[at + 1];
     if (!value) DIE("%s needs a value", flag);
-    else if (!strcmp(flag, "--model")) file = value;
-    else if (!strcmp(flag, "--runtime")) runtime = value;
-    else if (!strcmp(flag, "--precision")) precision = value;
-    else if (!strcmp(flag, "--cache")) cache = value;
-    else if (!strcmp(flag, "--samples")) samples = atoi(value);
-    else if (!strcmp(flag, "--threads")) threads = atoi(value);
-    else if (!strcmp(flag, "--split")) split = atoi(value);
+    else if (!strcmp(flag, "--model")) flags.model = value;
+    else if (!strcmp(flag, "--signature")) flags.signature = value;
+    else if (!strcmp(flag, "--runtime")) flags.runtime = value;
+    else if (!strcmp(flag, "--precision")) flags.precision = value;
+    else if (!strcmp(flag, "--cache")) flags.cache = value;
+    else if (!strcmp(flag, "--first")) flags.first = atoi(value);
+    else if (!strcmp(flag, "--samples")) flags.samples = atoi(value);
+    else if (!strcmp(flag, "--threads")) flags.threads = atoi(value);
+    else if (!strcmp(flag, "--split")) flags.split = atoi(value);
+    else if (!strcmp(flag, "--fallback")) flags.fallback = atoi(value);
     else if (!strcmp(flag, "--output") && outputs.count < MAX_TENSORS) outputs.names[outputs.count++] = value;
     else if (!strcmp(flag, "--input") && inputs.count < MAX_TENSORS && argv[at + 2]) {
       inputs.names[inputs.count] = value;
       inputs.shapes[inputs.count++] = argv[++at + 1];
     } else DIE("cannot take %s", flag);
   }
-  bool gpu = !strcmp(runtime, "gpu");
-  if (!file || samples < 1 || (!gpu && strcmp(runtime, "cpu"))) DIE("needs --model, --samples, and cpu or gpu");
+  if (!flags.model || flags.samples < 1 || (strcmp(flags.runtime, "gpu") && strcmp(flags.runtime, "cpu")))
+    DIE("needs --model, --samples, and cpu or gpu");
+}
+
+int main(int argc, char **argv) {
+  read_flags(argc, argv);
   setvbuf(stdout, NULL, _IOLBF, 0);
   if (!(library = dlopen("libLiteRt.so", RTLD_NOW | RTLD_GLOBAL))) DIE("%s", dlerror());
-
-  Handle model, options;
-  char toml[1024];
+  find("LiteRtCreateModelFromFd"); /* It came with 2.1.6, which gave CreateModelFromFile its first argument. */
   CALL("CreateEnvironment", (int, void *, Handle *), 0, NULL, &environment);
-  CALL("CreateModelFromFile", (Handle, const char *, Handle *), environment, file, &model);
-  CALL("CreateOptions", (Handle *), &options);
-  CALL("SetOptionsHardwareAccelerators", (Handle, int), options, gpu ? GPU : CPU); /* With both it falls back silently. */
-  if (gpu) {
-    snprintf(toml, sizeof toml,
-             "precision = %d\nserialization_dir = \"%.800s\"\nmodel_cache_key = \"model\"\nserialize_program_cache = true\n%s",
-             strcmp(precision, "fp32") ? HALF : FULL, cache, split ? "kernel_batch_size = 1\n" : "");
-  } else {
-    snprintf(toml, sizeof toml, "num_threads = %d\n", threads);
-  }
-  add_options(options, gpu ? "gpu_options" : "cpu_options", toml);
-  if (((int (*)(Handle, Handle, Handle, Handle *))find("LiteRtCreateCompiledModel"))(environment, model, options, &compiled))
-    DIE("LiteRT cannot put the whole model on the %s", runtime);
-  bool accelerated = false;
-  if (gpu) CALL("CompiledModelIsNonCpuFullyAccelerated", (Handle, bool *), compiled, &accelerated);
-  printf("runtime %s\n", accelerated ? "gpu" : "cpu");
+  CALL("CreateModelFromFile", (Handle, const char *, Handle *), environment, flags.model, &model);
 
-  static Layout layouts[MAX_TENSORS];
-  CALL("GetModelSignature", (Handle, size_t, Handle *), model, 0, &signature);
+  /* Given both processors LiteRT falls back silently, so the GPU is first asked for alone. */
+  bool gpu = !strcmp(flags.runtime, "gpu"), whole = compile(gpu ? GPU : CPU);
+  if (!whole && !(gpu && flags.fallback && compile(GPU | CPU)))
+    DIE("LiteRT cannot put the whole model on the %s", flags.runtime);
+  choose_signature();
   locate(&inputs);
   locate(&outputs);
   if (inputs.count != inputs.total) DIE("the model has %zu inputs, not %zu", inputs.total, inputs.count);
-  for (size_t asked = 0; asked < inputs.count; asked++)
-    if (*inputs.shapes[asked]) resize(inputs.places[asked], inputs.shapes[asked]);
-  for (size_t at = 0; at < inputs.total; at++)
-    CALL("GetCompiledModelInputTensorLayout", (Handle, size_t, size_t, Layout *), compiled, 0, at, &layouts[at]);
-  allocate(&inputs, layouts);
-  CALL("GetCompiledModelOutputTensorLayouts", (Handle, size_t, size_t, Layout *, bool), compiled, 0, outputs.total, layouts, true);
-  allocate(&outputs, layouts);
+  make_buffers();
+  /* A new size makes LiteRT share the ops out again. */
+  if (gpu && whole) CALL("CompiledModelIsFullyAccelerated", (Handle, bool *), compiled, &whole);
+  printf("runtime %s\n", whole ? flags.runtime : "gpu+cpu");
 
-  for (int sample = 0; sample < samples; sample++) {
-    transfer(&inputs, sample, WRITE);
-    double started = microseconds();
-    CALL("RunCompiledModel", (Handle, size_t, size_t, Handle *, size_t, Handle *), compiled, 0, inputs.total,
-         inputs.buffers, outputs.total, outputs.buffers);
-    double spent = microseconds() - started;
-    spent += transfer(&outputs, sample, READ);
-    if (sample) printf("latency_us %.1f\n", spent);
-  }
+  for (int sample = flags.first; sample < flags.samples; sample++) run_sample(sample);
   ((void (*)(Handle))find("LiteRtDestroyCompiledModel"))(compiled); /* which finishes writing the kernel cache */
   return 0;
 }

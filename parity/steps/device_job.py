@@ -21,11 +21,13 @@ from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.records import Device, Execution
 from parity.core.workdir import Run
-from parity.device import archive, find_runner, toolchain
+from parity.device import archive, fallback, find_runner, prebuilt, toolchain
 from parity.steps import run as run_step
 from parity.steps import start
 
 DEVICE_SCRIPT = """export LD_LIBRARY_PATH="$PWD:.${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+# A Hexagon DSP looks for its own libraries on this path, which is separated by semicolons.
+export ADSP_LIBRARY_PATH="$PWD;${{ADSP_LIBRARY_PATH:-/vendor/lib/rfsa/adsp;/system/lib/rfsa/adsp;/vendor/dsp;/dsp}}"
 export LIMIT_OPENCL_KERNEL_TIME={config.limit_opencl_kernel_time} DSP_MODE={config.dsp_mode}
 if [ "$1" = tune ]; then export TUNING={tuning} SAMPLES=1; else export TUNING=0 SAMPLES={samples}; fi
 mkdir -p out cache && . ./engine.sh
@@ -46,7 +48,9 @@ def own_runner(engine: str) -> find_runner.OwnRunner | None:
     own = engines.declared(engine, "OWN_RUNNER")
     if not own:
         return None
-    return find_runner.OwnRunner(own["source"], own["libraries"], (engines.declared(engine, "PACKAGES") or [""])[0])
+    package = (engines.declared(engine, "PACKAGES") or [""])[0]
+    android = prebuilt.Server(**own["android"]) if "android" in own else None
+    return find_runner.OwnRunner(own["source"], own["libraries"], package, android)
 
 
 def fill_store(run: Run, named: dict[str, Path]) -> dict[str, str]:
@@ -109,7 +113,7 @@ def verify(folder: str, direction: str, here: str) -> None:
             ours |= records.read(Device, run.job / "device.json").files
         if wrong := sorted(name for name in ours.keys() | there.keys() if ours.get(name) != there.get(name)):
             found = f"The {direction} reported success, but {wrong[0]} did not arrive whole"
-            raise Error(f"{found}; check the cable and the free space, and run again.", log=run.log)
+            raise Error(f"{found}; check the link and the free space, and run again.", log=run.log)
 
 
 def collect(folder: str) -> None:
@@ -128,12 +132,20 @@ def collect_in_child(folder: str) -> None:
     notes, device = disk.read_json(run.job / "notes.json"), records.read(Device, run.job / "device.json")
     programs = disk.read_json(run.job / "programs.json")
     execution = replace(execution, notes=notes + execution.notes, device=device, programs=programs)
-    run_step.finish(actual, run.reference, execution)
+    run_step.finish(
+        actual, run.reference, run_step.conformed(run.config, run.converted, run.reference, actual, execution)
+    )
 
 
 def runner_failed(folder: str, message: str) -> None:
     from parity.steps import rerun
 
     with start.opened(folder) as run:
+        config, printed = run.config, (run.job / "printed").read_text(errors="replace")
+        if config.runtime != "cpu":
+            if (splits := fallback.splits(printed)) or "Disallowed CPU fallback" in printed:
+                fallback.notes(splits, config.runtime, config)  # If the user allows that, the cause is another.
+            if not splits and (first := fallback.complaint(printed)) and first not in message:
+                message += f" Its first error was: {first}."
         _, on_host = rerun.on_host(run)
         raise Error(f"{message} {on_host}", log=run.log)

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Gets what rig.sh needs on Debian 12, x86-64. Root is needed only if one of the system packages is missing.
-# adbd is unpacked and never installed: its package would start it as a service, open to the network.
+# adbd and sshd are unpacked and never installed: their packages would start them as services, open to the network.
 set -euo pipefail
 home=$(cd "$(dirname "$0")/../.." && pwd)
 kit=$home/.rig
-system=(adb strace procps mksh toybox qemu-user iproute2 gcc g++ gcc-aarch64-linux-gnu g++-aarch64-linux-gnu bazel-bootstrap
+system=(adb openssh-client strace procps mksh toybox qemu-user iproute2 gcc g++ gcc-aarch64-linux-gnu g++-aarch64-linux-gnu bazel-bootstrap
   libvulkan1 libllvm15 libdrm2 libdrm-amdgpu1 libexpat1 libwayland-client0 libx11-xcb1 libxcb-dri3-0 libxcb-present0
   libxcb-randr0 libxcb-shm0 libxcb-sync1 libxcb-xfixes0 libxshmfence1 libbrotli1)
 backports=(adbd android-libbase android-libcutils android-liblog mesa-vulkan-drivers)
-stable=(android-libboringssl libprotobuf32)
+stable=(android-libboringssl libprotobuf32 openssh-server libwrap0 libnsl2)
 
 # shellcheck source=/dev/null
 if [ "$(uname -sm)" != "Linux x86_64" ] || [ "$(. /etc/os-release && echo "${VERSION_CODENAME:-}")" != bookworm ]; then
@@ -19,8 +19,9 @@ exec 8>"$kit.lock"
 flock 8
 
 missing=()
+installed=$(dpkg-query -Wf '${db:Status-Status} ${Package}\n')
 for package in "${system[@]}"; do
-  [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  [[ $'\n'$installed$'\n' == *$'\n'"installed $package"$'\n'* ]] || missing+=("$package")
 done
 if [ ${#missing[@]} -gt 0 ]; then
   [ "$(id -u)" = 0 ] || { echo "the device rig needs: sudo apt-get install ${missing[*]}" >&2 && exit 1; }
@@ -55,5 +56,10 @@ for machine in aarch64 x86_64; do
   python3 -m pip download -q --no-deps --only-binary=:all: --python-version 3.11 --platform "manylinux_2_27_$machine" \
     -d wheels "$litert" 2> >(grep -v '^WARNING: Location' >&2)
 done
+# The last version whose CPU options go by another name.
+python3 -m pip install -q --no-deps --only-binary=:all: --python-version 3.11 --target older ai-edge-litert==2.3.0 \
+  2> >(grep -v '^WARNING' >&2)
+mkdir applets
+for name in $(toybox); do [ "$name" = sh ] || ln -s toybox "applets/$name"; done
 gcc -O2 -Wall -Werror -o no_vsock "$home/tests/device/no_vsock.c"
 echo "$recipe" >recipe

@@ -3,6 +3,7 @@
 # Runs COMMAND beside N stand-ins for a Linux board, 127.0.0.1:6001 and up, and exits with its status (125: no rig).
 # Each is a real adbd in a chroot with mksh and toybox. It runs x86-64 programs, with software Vulkan for a GPU, and
 # ARM64 programs under qemu. RIG_DISK sizes its storage. RIG/N is device N's root, and RIG/N.pid holds its adbd's id.
+# With RIG_SSH=1 each also has a real sshd, which `ssh -F $RIG/ssh_config boardN` reaches; its id is in RIG/N.ssh.pid.
 #
 # This adbd lets anyone in, so it only ever starts in a private network namespace with vsock blocked.
 set -euo pipefail
@@ -17,7 +18,8 @@ if [ "${1:-}" != --inside ]; then
   "$home/tests/device/install.sh" >&2
   # There is no network inside, so what the command would install on first use is installed now.
   engine=$(printf '%s\n' "$@" | sed -n '/^ENGINE=/p')
-  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" setup "$home/model.config" ${engine:+"$engine"}
+  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" setup "$home/model.config" \
+    RUNTIME=cpu ${engine:+"$engine"}
   unshare -r -n -m -p -f --mount-proc true
   RIG=$(mktemp -d)
   export RIG
@@ -39,6 +41,18 @@ share() { # SOURCE TARGET: read-only
   [ -c "$1" ] || mount -o remount,bind,ro "$2"
 }
 
+software_vulkan() { # the driver's description, given where the kit's root is
+  printf '{"file_format_version": "1.0.0", "ICD": {"api_version": "1.4.0", "library_path": "%s"}}\n' \
+    "$1$libraries/libvulkan_lvp.so"
+}
+
+await_port() {
+  for _ in $(seq 400); do
+    [ -z "$(ss -Hltn "sport = $1")" ] || break
+    sleep 0.025
+  done
+}
+
 board() {
   local root=$RIG/$1 port=$((6000 + $1)) name
   mkdir -p "$root"/{bin,system/bin,proc,dev/pts,etc,usr,data/local/tmp,sys/devices/system/cpu,arm64/proc}
@@ -54,7 +68,7 @@ board() {
   ln -s usr/lib usr/lib64 "$root"
   cp /bin/mksh "$root/bin/sh"
   cp /usr/bin/toybox /usr/bin/qemu-aarch64 "$root/system/bin"
-  for name in $(toybox); do [ "$name" = sh ] || ln -s toybox "$root/system/bin/$name"; done
+  cp -P "$kit"/applets/* "$root/system/bin"
   ln -s /bin/sh "$root/system/bin/sh"
   echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
   echo 'root:x:0:' >"$root/etc/group"
@@ -73,8 +87,7 @@ SCRIPT
     printf 'processor\t: %s\nFeatures\t: fp asimd fphp asimdhp asimdrdm asimddp\nCPU implementer\t: 0x41\n' "$name"
     printf 'CPU architecture: 8\nCPU variant\t: 0x4\nCPU part\t: 0xd0b\nCPU revision\t: 1\n\n'
   done >"$root/arm64/proc/cpuinfo"
-  printf '{"file_format_version": "1.0.0", "ICD": {"api_version": "1.4.0", "library_path": "%s"}}\n' \
-    "/kit$libraries/libvulkan_lvp.so" >"$root/etc/lavapipe.json"
+  software_vulkan /kit >"$root/etc/lavapipe.json"
 
   # qemu 7.2's default CPU gets int8 wrong. adbd's own libraries are kept from the shells that it starts.
   env -i PATH=/system/bin ADBD_PORT=$port QEMU_LD_PREFIX=/arm64 QEMU_CPU=cortex-a76 VK_ICD_FILENAMES=/etc/lavapipe.json \
@@ -82,12 +95,31 @@ SCRIPT
     /kit/usr/sbin/adbd >"$RIG/$1.log" 2>&1 </dev/null &
   echo $! >"$RIG/$1.pid"
   disown
-  for _ in $(seq 100); do
-    [ -z "$(ss -Hltn "sport = $port")" ] || break
-    sleep 0.05
-  done
+  await_port $port
   adb connect "127.0.0.1:$port" >/dev/null
   timeout 20 adb -s "127.0.0.1:$port" wait-for-device </dev/null
+}
+
+# Run as root, sshd would change user, which the namespace does not allow. So it runs as a user who is root outside.
+serve_ssh() {
+  local root=$RIG/$1 port=$((2200 + $1))
+  mkdir -p "$root/etc/ssh"
+  ssh-keygen -q -t ed25519 -N '' -f "$root/etc/ssh/key"
+  [ -f "$RIG/key" ] || ssh-keygen -q -t ed25519 -N '' -f "$RIG/key"
+  cp "$RIG/key.pub" "$root/etc/ssh/authorized"
+  echo 'pi:x:1000:1000::/data/local/tmp:/bin/sh' >>"$root/etc/passwd"
+  printf '%s\n' "ListenAddress 127.0.0.1:$port" 'HostKey /etc/ssh/key' 'AuthorizedKeysFile /etc/ssh/authorized' \
+    'StrictModes no' 'PasswordAuthentication no' 'PidFile none' \
+    'SetEnv PATH=/system/bin QEMU_LD_PREFIX=/arm64 QEMU_CPU=cortex-a76 VK_ICD_FILENAMES=/etc/lavapipe.json' \
+    >"$root/etc/ssh/sshd_config"
+  echo "[127.0.0.1]:$port $(cat "$root/etc/ssh/key.pub")" >>"$RIG/known_hosts"
+  printf '%s\n' "Host board$1" 'HostName 127.0.0.1' "Port $port" 'User pi' "IdentityFile $RIG/key" 'IdentityAgent none' \
+    "UserKnownHostsFile $RIG/known_hosts" 'KexAlgorithms curve25519-sha256' >>"$RIG/ssh_config"
+  env -i "LD_LIBRARY_PATH=/kit$libraries" "$(command -v unshare)" --map-user=1000 --map-group=1000 --root "$root" \
+    /kit/usr/sbin/sshd -D -e >"$RIG/$1.ssh.log" 2>&1 </dev/null &
+  echo $! >"$RIG/$1.ssh.pid"
+  disown
+  await_port $port
 }
 
 ip link set lo up
@@ -100,6 +132,11 @@ export ADB_MDNS=0 ADB_MDNS_AUTO_CONNECT=0 PIP_NO_INDEX=1 PIP_FIND_LINKS=$kit/whe
 mount -t binfmt_misc binfmt_misc "$RIG/binfmt"
 printf '%s\n' ':arm64:M:18:\xb7\x00::/system/bin/qemu-aarch64:' >"$RIG/binfmt/register"
 HOME=$RIG/home TMPDIR=$RIG/tmp adb start-server 2>/dev/null
-for ((number = 1; number <= count; number++)); do HOME=$RIG/home board $number; done
+for ((number = 1; number <= count; number++)); do
+  HOME=$RIG/home board $number
+  [ -z "${RIG_SSH:-}" ] || serve_ssh $number
+done
+software_vulkan "$kit/root" >"$RIG/lavapipe.json"
+export VK_ICD_FILENAMES=$RIG/lavapipe.json
 trap - ERR
 "$@" || exit $?
