@@ -48,17 +48,17 @@ validate: has-python # Convert, run and judge: the whole chain.
 locate: has-python # Validate, and name the layer that broke.
 	@$(chain) step-locate
 
-# The chain. The first two steps need nothing from each other.
+# The chain. The first two steps need nothing from each other. Their errors go past Make's own, on descriptor 9.
 step-reference: # Make the inputs, and what the model itself computes from them.
-	exec $(python) $(home)/validate.py reference "$$PARITY_RUN"
+	exec $(python) $(home)/validate.py reference "$$PARITY_RUN" 2>&9
 step-convert: # Convert the model, or take CONVERTED_MODEL.
-	exec $(python) $(home)/convert.py "$$PARITY_RUN"
+	exec $(python) $(home)/convert.py "$$PARITY_RUN" 2>&9
 step-run: step-reference step-convert # Run the converted model on those inputs, here or on a device.
-	PYTHON=$(python) exec bash $(home)/run_device.sh --no-judge "$$PARITY_RUN"
+	PYTHON=$(python) exec bash $(home)/run_device.sh --no-judge "$$PARITY_RUN" 2>&9
 step-judge: step-run # Compare the two sides, and write the report.
-	exec $(python) $(home)/validate.py judge "$$PARITY_RUN"
+	exec $(python) $(home)/validate.py judge "$$PARITY_RUN" 2>&9
 step-locate: step-run # The same, and compare their layers.
-	exec $(python) $(home)/validate.py locate "$$PARITY_RUN"
+	exec $(python) $(home)/validate.py locate "$$PARITY_RUN" 2>&9
 
 matrix: has-python # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in one table; takes -j.
 	@$(parity) setup /dev/null

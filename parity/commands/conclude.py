@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+from parity.commands import next_step
 from parity.core import tensors
 from parity.core.records import EXIT_STATUS, Report
 from parity.core.workdir import Run
@@ -25,7 +27,7 @@ def with_worst_input(run: Run, report: Report) -> Report:
 
 
 def record(run: Run, report: Report) -> Report:
-    report = with_worst_input(run, report)
+    report = replace(with_worst_input(run, report), next_command=next_step.command(run, report))
     files.write(run.report, report)
     files.write(run.actual / "report.json", report)  # for `make package`
     expected = {} if run.config.out_values else tensors.open_folder(run.reference / "expected")
@@ -36,5 +38,5 @@ def record(run: Run, report: Report) -> Report:
 
 def show(report: Report, file: Path | None) -> int:
     """Gives the exit status."""
-    print(terminal.text(report, file))
+    print(terminal.text(report, file, sys.stdout))
     return EXIT_STATUS[report.verdict]

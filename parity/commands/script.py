@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from parity.core import keys, process
+from parity.core import keys, process, progress
 from parity.core.errors import Error, Reported
 from parity.core.paths import HOME, VENV
 from parity.core.records import EXIT_STATUS
@@ -64,7 +64,9 @@ def main(work: Callable[[], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape" if sys.stdout.encoding == "utf-8" else "backslashreplace")
     process.stop_on_signals()
-    os._exit(status_of(work))  # Unloading NumPy takes longer than a cached step.
+    with progress.on_terminal():
+        status = status_of(work)
+    os._exit(status)  # Unloading NumPy takes longer than a cached step.
 
 
 def parity_command() -> None:

@@ -134,6 +134,12 @@ def read(file: str, assignments: Sequence[str], given: Given) -> list[str]:
         given.update({name: (value, [folder, here]) for name, value in values.items() if value.strip()})
         given.update({name: (value, [here, folder]) for name, value in overrides.items() if name in KEYS})
         given.setdefault("BUILD_DIR", ("", [here]))
+        if is_set("SSH_HOST", given) and not is_set("RUNTIME", given):  # Whoever names a board means to run on it.
+            given["RUNTIME"] = ("cpu", [here])
+
+
+def is_set(name: str, given: Given) -> bool:
+    return name in given and bool(given[name][0].strip())
 
 
 def value_of(name: str, given: Given) -> Any:

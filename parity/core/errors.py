@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 PACKAGE_OF = {"PIL": "pillow", "tf_keras": "tf-keras"}  # where pip knows a module by another name
+# A C++ file and line, and the function's signature that ONNX Runtime puts after it.
+SOURCE_LOCATION = r"[\w./-]+\.(?:cc|cpp|h):\d+:? ?(?:[\w:<>*&, ]*::\w+\([^()]*\)(?: const)?(?: \[with [^\]]*\])? )?"
 
 
 class Error(Exception):
@@ -31,6 +33,14 @@ class Reported(Error):
     """The terminal and the report have been told already."""
 
 
+def without_locations(text: str) -> str:
+    """Converters say where in their own source, and in the user's, an error arose. The reason is what helps."""
+    if reasons := re.findall(r"(?m)^.*:\d+: error: (.+)$", text):  # MLIR's form, among notes and code
+        text = "; ".join(dict.fromkeys(re.sub(r"^loc\(.*\): ", "", reason) for reason in reasons))
+    text = text.split("=== Source Location Trace")[0]
+    return re.sub(SOURCE_LOCATION, "", text[:10_000])
+
+
 def gist(problem: object) -> str:
     """The telling part of a library's message, which may run to pages."""
     text = str(getattr(problem, "message", problem))
@@ -39,7 +49,7 @@ def gist(problem: object) -> str:
     if "Detected at node" in text:  # TensorFlow puts a stack trace first, and the reason last.
         after_trace = text.split("most recent call last):")[-1].strip("\n")
         text = re.split(r"\n\n|\n(?=\S)", after_trace)[-1]
-    text = " ".join(text.split()).rstrip(".")
+    text = " ".join(without_locations(text).split()).rstrip(".")
     if len(text) > 300:
         return text[:300] + " [...]"
     return text or type(problem).__name__

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -15,10 +16,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from parity.core import progress
 from parity.core.errors import Error
 from parity.core.paths import PACKAGE
 
 CALL = "call"  # the command of `python parity` that calls one function
+STEPS_ERRORS = 9  # a file descriptor, as the Makefile names it
+STEP_FAILED = rb"(?m)^.*\*\*\* (\[.*\] \S+ [123]|.*\.\.\.\.)\n"  # Error 1, and Waiting for unfinished jobs
 
 
 def stop_on_signals() -> None:
@@ -64,11 +68,6 @@ def end(child: subprocess.Popen[bytes], grace: float) -> None:
     child.wait()
 
 
-def show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
-
-
 def call(
     command: Sequence[str],
     what: str,
@@ -94,10 +93,11 @@ def call(
                 raise Error(f"{what} did not finish in {seconds:g} s; raise TIMEOUT if it is only slow.", log=log)
             if abandoned():
                 raise KeyboardInterrupt
-            show_progress(f"{what}: {spent:.0f} s")
+            progress.show(str(child.pid), f"{what}: {spent:.0f} s")
     finally:
         end(child, grace)
-        show_progress("")
+        for part in f"{child.pid}-count", str(child.pid):
+            progress.show(part, "")
     if child.returncode == 2 and answer:
         raise unpack(answer.splitlines()[-1], log)
     if child.returncode:
@@ -115,20 +115,28 @@ def in_foreground(command: Sequence[str], environment: dict[str, str]) -> int:
     """Runs Make on our terminal and gives its status.
 
     Ctrl-C reaches only us, since a step that is still starting would answer it with a traceback. We pass it on as
-    SIGTERM, and wait until the steps have cleaned up.
+    SIGTERM, and wait until the steps have cleaned up. A step that fails has said why, so Make's own line on it is
+    held back. The steps find the real standard error at STEPS_ERRORS.
     """
-    child = subprocess.Popen(
-        command,
-        env=os.environ | environment,
-        close_fds=False,  # Make's job slots are open files.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
-    )
-    try:
-        # Popen.wait would hold Ctrl-C back for a quarter of a second, in which the run may reach a verdict.
-        child.returncode = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
-        return child.returncode
-    finally:
-        end(child, grace=15)
+
+    def in_child() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        real = os.dup(2)
+        os.dup2(said.fileno(), 2)
+        os.dup2(real, STEPS_ERRORS)
+        os.set_inheritable(STEPS_ERRORS, True)
+
+    with tempfile.TemporaryFile() as said:
+        # Make's job slots are open files, so none is closed.
+        child = subprocess.Popen(command, env=os.environ | environment, close_fds=False, preexec_fn=in_child)
+        try:
+            # Popen.wait would hold Ctrl-C back for a quarter of a second, in which the run may reach a verdict.
+            child.returncode = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+            return child.returncode
+        finally:
+            end(child, grace=15)
+            said.seek(0)
+            os.write(2, re.sub(STEP_FAILED, b"", said.read()))
 
 
 def tell(command: Sequence[str], folder: Path) -> tuple[int, str]:

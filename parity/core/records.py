@@ -254,6 +254,7 @@ class Report:
     accuracy: Accuracy | None = optional()
     detections: Detections | None = optional()
     repaired: Repaired | None = optional()
+    next_command: str | None = optional()
 
     @property
     def decisive(self) -> Output:

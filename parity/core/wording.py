@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from typing import TextIO
+
+COLOURS = {"pass": 32, "fail": 31, "error": 31, "inconclusive": 33}  # green, red and yellow
 
 
 def printable(text: str) -> str:
@@ -29,3 +33,10 @@ def show_shape(shape: Sequence[int | None]) -> str:
 
 def count_of(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def verdict_word(verdict: str, stream: TextIO | None) -> str:
+    """In colour if it goes to a terminal, unless NO_COLOR asks for none."""
+    if not (stream and stream.isatty()) or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return verdict.upper()
+    return f"\x1b[1;{COLOURS[verdict]}m{verdict.upper()}\x1b[0m"

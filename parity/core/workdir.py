@@ -1,6 +1,7 @@
 """One run: a private folder in BUILD_DIR where its steps meet, from the settings to the report.
 
     settings.json                the config as bash gave it, once, so that every step sees the same
+    typed.json                   the command line, for the commands that are suggested
     notes.json                   on settings that have no effect
     reference, converted, kept   the names of the folders in BUILD_DIR that this run uses
     job/, actual/                what run_device.sh was given, and the engine's tensors
@@ -73,6 +74,12 @@ class Run:
         return list(disk.read_json(file)) if file.exists() else []
 
     @property
+    def typed(self) -> dict[str, str] | None:
+        """CONFIG and the settings on the command line, if that is how the run was started."""
+        file = self.folder / "typed.json"
+        return dict(disk.read_json(file)) if file.exists() else None
+
+    @property
     def step_seconds(self) -> float:
         """The time limit of a step on the host."""
         return self.config.timeout or 1800
@@ -122,12 +129,14 @@ def new_folder(build_dir: Path) -> Path:
     return folder
 
 
-def begin(given: config.Given, build_dir: Path, notes: Sequence[str] = ()) -> Path:
+def begin(given: config.Given, build_dir: Path, notes: Sequence[str] = (), typed: dict[str, str] | None = None) -> Path:
     folder = new_folder(build_dir)
     try:
         disk.write_json(folder / "settings.json", given)
         if notes:
             disk.write_json(folder / "notes.json", notes)
+        if typed:
+            disk.write_json(folder / "typed.json", typed)
     except OSError:
         shutil.rmtree(folder)
         raise

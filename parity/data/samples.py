@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from parity.core import tensors
+from parity.core import progress, tensors
 from parity.core.errors import Error
 from parity.core.keys import MAX_SAMPLES, Config, spread_over
 from parity.core.tensors import Array, Spec, Tensor
@@ -150,6 +150,9 @@ class Plan:
         index = self.real[at % len(self.real)] if self.real else 0
         random = np.random.default_rng([*self.seed, at])
         return [one.sample(index, at >= len(self.real), random) for one in self.feeds]
+
+    def calibrating(self) -> Iterator[list[Array]]:
+        return progress.counted(self, self.count, "calibrating on")
 
     def __iter__(self) -> Iterator[list[Array]]:
         return map(self.sample, range(self.count))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from parity.core import model_files
-from parity.core.config import Given, value_of
+from parity.core.config import Given, is_set, value_of
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.paths import VENV
@@ -149,7 +149,7 @@ def with_engine(given: Given) -> Given:
     """Unless ENGINE is set, it is the one whose file is to be judged or converted."""
     files = (value_of(key, given) for key in ("CONVERTED_MODEL", "REFERENCE_MODEL"))
     engine = next((owner(file) for file in files if file), None)
-    return given | {"ENGINE": (engine, [])} if engine and not given.get("ENGINE", ("",))[0] else given
+    return given | {"ENGINE": (engine, [])} if engine and not is_set("ENGINE", given) else given
 
 
 def own_environment(engine: str) -> Path:

@@ -107,7 +107,7 @@ def apply_recipe(converter: Any, source: Model, config: Config) -> None:
 def calibration_data(source: Model, plan: samples.Plan) -> Iterator[Any]:
     """A stateful model is converted by its signature, which takes its inputs by name."""
     names = [spec.name for spec in source.inputs]
-    return (dict(zip(names, values, strict=True)) if source.stateful else values for values in plan)
+    return (dict(zip(names, values, strict=True)) if source.stateful else values for values in plan.calibrating())
 
 
 def from_reference(config: Config, own: Config, folder: Path) -> Conversion:
@@ -129,7 +129,9 @@ def from_reference(config: Config, own: Config, folder: Path) -> Conversion:
     plan, names = samples.calibration(model.inputs, config), [spec.name for spec in model.inputs]
     order = [names.index(port.names[0]) for port in ports(interpreter(data))[0]]
     try:
-        ranged = _litert_quantise.calibrated(data, lambda: ([values[at] for at in order] for values in plan))
+        ranged = _litert_quantise.calibrated(
+            data, lambda: ([values[at] for at in order] for values in plan.calibrating())
+        )
         converted, kept = _litert_quantise.quantised(ranged, config, {})
     except (ValueError, RuntimeError) as problem:
         raise Error(f"LiteRT cannot quantise this model: {gist(problem)}; try its TensorFlow source.") from problem

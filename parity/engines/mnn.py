@@ -270,6 +270,9 @@ def collect(config: Config, converted: Path, reference: Path, job: Path, runner:
     printed = runner_commands.printed_in(job)
     if complaint := re.search(r"TESTERROR.*|Error in forward|Error: can't load module|Invalid json", printed):
         raise Error(f"ModuleBasic.out exited 0 but said `{complaint[0][:200]}`; check that it is MNN 3.x.")
+    if "Avg=" not in printed:  # CMake's default for Android sends all that it says to logcat.
+        remedy = "build it with MNN's project/android/build_64.sh, or with -DMNN_USE_LOGCAT=OFF"
+        raise Error(f"ModuleBasic.out printed no timing, so its errors would go unseen too; {remedy}.")
     kernels = job / "out/cache/kernels.bin"
     if config.runtime == "gpu" and (NO_BACKEND in printed or not (kernels.exists() and kernels.stat().st_size)):
         raise Error(

@@ -72,7 +72,8 @@ def reduce(file: Path, config: Config, specs: list[Spec], feeds: list[str], fetc
         halve(file)
     elif config.quantises:
         plan = samples.calibration(specs, config) if config.calibrates else None
-        kept = _onnx_quantise.quantise(file, config, (dict(zip(feeds, values, strict=True)) for values in plan or []))
+        calibration = (dict(zip(feeds, values, strict=True)) for values in (plan.calibrating() if plan else []))
+        kept = _onnx_quantise.quantise(file, config, calibration)
         notes = plan.notes if plan else []
     holds = held(file)[0]
     return Conversion(config.wanted_precision, notes, inputs=feeds, outputs=fetches, holds=holds, kept_float=kept)

@@ -16,7 +16,7 @@ def nearby(path: Path | str) -> str:
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
 
 
-def make(target: str, **settings: object) -> str:
+def make(target: str, /, **settings: object) -> str:
     words = ["make", target] if Path.cwd() == HOME else ["make", "-f", nearby(HOME / "Makefile"), target]
     if os.environ.get("PYTHON") and Path(sys.prefix).resolve() != VENV.resolve():
         settings["PYTHON"] = os.environ["PYTHON"]

@@ -5,12 +5,25 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from parity.core.fields import ABSENT
 from parity.core.records import Output, Report
+from parity.core.scores import BY_ACCURACY, BY_DETECTIONS
 from parity.core.variables import MODEL_KEYS
-from parity.core.wording import number, printable
+from parity.core.wording import number, printable, verdict_word
 from parity.report import commands, findings, scores
+from parity.report.answers import answers
+
+MEANINGS = {
+    "auto": "the error as a share of the spread, which is how much the reference varies between samples",
+    "abs": "the largest difference",
+    "max": "the largest difference, as a share of the reference's largest value",
+    "cosine": "the lowest cosine similarity of a sample",
+    "exact": "the largest difference; whole numbers have to be equal",
+    BY_ACCURACY: "the drop in accuracy, in percentage points",
+    BY_DETECTIONS: "the share of the boxes that are missing or extra",
+}
 
 
 def title(report: Report) -> str:
@@ -27,14 +40,29 @@ def title(report: Report) -> str:
 
 
 def rows(outputs: list[Output]) -> list[list[str]]:
-    found = [["output", "shape", "rule", "value", "limit", "max abs", "top-1", "verdict"]]
+    found = [["output", "shape", "rule", "value", "limit", "largest difference", "agreement", "verdict"]]
     for output in outputs:
         shape = "x".join(map(str, output.shape)) or "scalar"
         value, limit = number(output.value, output.limit), number(output.limit, output.value)
-        top1 = f"{output.top1.agree}/{output.top1.of}" if output.top1 else "-"
+        agreement = f"{output.top1.agree}/{output.top1.of}" if has_agreement(output) and output.top1 else "-"
         largest = number(output.max_abs_error)
-        found.append([printable(output.name), shape, output.rule, value, limit, largest, top1, output.verdict])
+        found.append([printable(output.name), shape, output.rule, value, limit, largest, agreement, output.verdict])
+    if not any(map(has_agreement, outputs)):
+        return [row[:-2] + row[-1:] for row in found]
     return found
+
+
+def has_agreement(output: Output) -> bool:
+    return bool(output.classifier and output.top1)
+
+
+def legend(outputs: list[Output]) -> Iterator[str]:
+    """What the table's own terms mean."""
+    for rule in dict.fromkeys(output.rule for output in outputs if output.value is not None):
+        if rule in MEANINGS:
+            yield f"rule {rule}: value is {MEANINGS[rule]}"
+    if any(map(has_agreement, outputs)):
+        yield "agreement: the samples in which both sides choose the same top class"
 
 
 def aligned(cells: list[list[str]]) -> list[str]:
@@ -58,6 +86,7 @@ def lines(report: Report, file: Path | None) -> Iterator[str]:
     if heading := title(report):
         yield heading
     yield from aligned(rows(report.outputs))
+    yield from (f"  ({line})" for line in legend(report.outputs))
     yield from details(report.outputs)
     if report.coverage and (folder := (report.files or {}).get("worst_input")):
         inputs = [commands.nearby(f"{folder}/{position}.npy") for position in range(len(report.coverage.shapes))]
@@ -70,8 +99,18 @@ def lines(report: Report, file: Path | None) -> Iterator[str]:
         yield f"note: {note}"
     if file:
         yield f"report: {file}"
-    yield f"{report.verdict.upper()} {report.message}"
 
 
-def text(report: Report, file: Path | None = None) -> str:
-    return "\n".join(map(printable, lines(report, file)))
+def closing(report: Report, stream: TextIO | None) -> Iterator[str]:
+    """The answers come last, where the eye rests when a command has ended."""
+    given = answers(report)
+    yield f"{verdict_word(given.verdict, stream)} {printable(given.what)}"
+    if given.cause:
+        yield f"{'Likely cause' if given.verdict == 'fail' else 'What to do'}: {printable(given.cause)}"
+    if given.command:
+        yield f"Next: {printable(given.command)}"
+
+
+def text(report: Report, file: Path | None = None, stream: TextIO | None = None) -> str:
+    """`stream` is where it will be printed, which decides on colour."""
+    return "\n".join([*map(printable, lines(report, file)), "", *closing(report, stream)])

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from parity import engines
-from parity.core import disk, model_files, tensors
+from parity.core import disk, model_files, progress, tensors
 from parity.core.errors import Error
 from parity.core.keys import Config, spread_over
 from parity.core.records import Corner, Reference
@@ -38,7 +38,7 @@ def require_room(folder: Path, needed: int) -> None:
 
 def save_inputs(folder: Path, specs: list[Spec], drawn: Iterable[list[Array]], count: int) -> None:
     require_room(folder.parent, (count + 1) * sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs))
-    for at, values in enumerate(drawn):
+    for at, values in enumerate(progress.counted(drawn, count, "preparing")):
         tensors.save_sample(folder, at, values)
 
 
@@ -154,7 +154,7 @@ def write_ordinary(model: Runnable, plan: samples.Plan, config: Config, folder: 
     drawn = iter(plan) if model.stateful else map(plan.sample, most_varied(model, plan))
     save_inputs(folder / "inputs", model.inputs, drawn, plan.count)
     started = time.monotonic()
-    for at in range(plan.count):
+    for at in progress.counted(range(plan.count), plan.count, "computing"):
         results = model.compute(tensors.load_sample(folder / "inputs", at))
         if at == 0:
             check_shapes(model.outputs, results, config)

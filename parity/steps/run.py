@@ -58,6 +58,9 @@ def prepare(folder: str) -> None:
             BUILD_TIMEOUT=max(1, round(config.timeout or 7200)),
             ANDROID_SERIAL=config.android_serial,
             DEVICE_DIR=config.device_dir,
+            OWN_DEVICE_DIR=config.device_dir if "DEVICE_DIR" in run.settings else None,
+            SSH_HOST=config.ssh_host,
+            SSH_OPTIONS=shlex.join(config.ssh_options or []),
             BAZEL_TARGET=config.bazel_target,
             LEFTOVERS=config.build_dir / "leftover",
         )

@@ -113,7 +113,7 @@ def start(file: str, *assignments: str) -> Path:
         given = engines.with_engine(given)
         settings = config.build(given)
         check(settings)
-        return workdir.begin(given, settings.build_dir, ending.notes)
+        return workdir.begin(given, settings.build_dir, ending.notes, {"CONFIG": file} | config.split(assignments))
 
 
 def print_new_run(file: str, *assignments: str) -> None:

@@ -1,0 +1,28 @@
+"""The command to run after a verdict, with the settings that the user typed."""
+
+from __future__ import annotations
+
+from parity.core.keys import QUANTISED
+from parity.core.records import Report
+from parity.core.workdir import Run
+from parity.report import commands, findings
+
+REPAIRING_ENGINES = ("litert", "onnx")
+CAUSES_IN_NO_LAYER = ("regression", "state")
+
+
+def target(run: Run, report: Report) -> str | None:
+    config = run.config
+    if report.verdict != "fail" or report.repaired or config.stands_in or report.cause in CAUSES_IN_NO_LAYER:
+        return None
+    is_lost_in_quantising = report.precision in QUANTISED and report.fp32_verdict == "pass"
+    if is_lost_in_quantising and config.engine in REPAIRING_ENGINES and report.host_verdict != "pass":
+        return "repair"
+    return "locate" if report.layers is None else None
+
+
+def command(run: Run, report: Report) -> str | None:
+    chosen = target(run, report)
+    if chosen and run.typed is not None:
+        return commands.make(chosen, **run.typed)
+    return findings.reproducer_command(report) if report.reproducer else None
