@@ -110,17 +110,19 @@ def gather(
     column_sums, column_maxima = np.zeros((averaged, groups, width)), np.zeros((kept, groups, width), dtype)
     row_sums, row_maxima = np.zeros((averaged, groups, rows)), np.zeros((kept, groups, rows), dtype)
     counts, sample_means = np.zeros(groups), np.zeros((averaged, count))
+    ones = np.ones(max(BLOCK, width), dtype)
     for sample, tensors in enumerate(zip(*series, strict=True)):
         group = sample % groups
         counts[group] += tensors[0].size
         for span, read in blocks(tensors, width, dtype):
             to_sum, to_keep = quantities(*read)
             for at, values in enumerate(to_sum):
-                columns = values.sum(0, dtype)
+                values = values.astype(dtype, copy=False)
+                columns = ones[: len(values)] @ values  # several times faster than sum()
                 column_sums[at, group] += columns
                 sample_means[at, sample] += columns.sum() / tensors[0].size
                 if layout.leading:
-                    row_sums[at, group, span] += values.sum(1, dtype)
+                    row_sums[at, group, span] += values @ ones[:width]
             for at, values in enumerate(to_keep):
                 np.maximum(column_maxima[at, group], values.max(0), out=column_maxima[at, group])
                 if layout.leading:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from parity.core.tensors import Array, Tensor, part
 
-CHUNK = 2**15
+CHUNK = 2**16
+LONG = 2**14  # From this length on, a stretch of float32 is worth adding up without a copy in float64.
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Spread:
     """Of one stretch of elements across samples. Measuring from the first keeps a large offset out of the sums."""
 
     def __init__(self, first: Array) -> None:
-        self.first, self.count, self.squares = first, 0, 0.0
+        self.first, self.count, self.squares = first.astype(float), 0, 0.0
         self.total, self.lowest, self.highest = np.zeros((3, len(first)))
 
     def add(self, values: Array) -> None:
@@ -90,6 +92,11 @@ class Tally:
         self.differing = self.bad_actual = self.bad_expected = self.infinite = 0
         self.rounding, self.worst = rounding, first_element
 
+    @cached_property
+    def ones(self) -> Array:
+        """A product with these is the fastest sum that NumPy has."""
+        return np.ones(CHUNK, np.float32)
+
     def set_aside_non_finite(self, actual: Array, expected: Array, error: Array) -> None:
         unknown, shared = ~np.isfinite(expected), np.isinf(expected) & (actual == expected)
         broken = ~np.isfinite(actual) & ~unknown
@@ -99,8 +106,33 @@ class Tally:
         actual[unknown] = expected[unknown] = error[unknown] = 0
         error[broken] = np.inf
 
+    def add_in_float32(self, at: int, start: int, got: Array, wanted: Array) -> bool:
+        """As `add`, in half the time. It declines wherever float32 would overflow, underflow or cancel."""
+        error, ones = got - wanted, self.ones[: len(wanted)]
+        low, high, total, squares = map(float, (wanted.min(), wanted.max(), wanted @ ones, wanted @ wanted))
+        largest, magnitude = float(max(error.max(), -error.min())), max(high, -low)
+        is_small_error = largest == 0 or 1e-15 < largest < magnitude / 16
+        if not (1e-9 < magnitude < 1e12 and is_small_error and total**2 < 0.99 * squares * len(wanted)):
+            return False
+        if largest > self.worst_error:
+            self.worst_error, self.worst = largest, (at, start + int(abs(error).argmax()))
+        self.differing += int(np.count_nonzero(error)) if largest >= 1 else 0
+        self.least, self.greatest = min(self.least, low), max(self.greatest, high)
+        self.max_error[at], self.magnitude[at] = max(self.max_error[at], largest), max(self.magnitude[at], magnitude)
+        error_squares, along = float(error @ error), float(error @ wanted)
+        self.error_squares[at] += error_squares
+        self.products[at] += squares + along
+        self.expected_squares[at] += squares
+        self.actual_squares[at] += squares + 2 * along + error_squares
+        self.expected_sums[at] += total
+        self.actual_sums[at] += total + float(error @ ones)
+        return True
+
     def add(self, at: int, start: int, got: Array, wanted: Array) -> Array:
         """Takes one stretch of one sample, and gives its expected values as real numbers."""
+        is_long_float32 = len(wanted) >= LONG and got.dtype == wanted.dtype == np.float32 and not self.rounding
+        if is_long_float32 and self.add_in_float32(at, start, got, wanted):
+            return wanted
         actual, expected = reals(got), reals(wanted)
         if wanted.dtype.kind in "biu":
             error = differences(got, wanted)

@@ -20,6 +20,8 @@ from parity.core.tensors import Array, Tensor
 
 GAP = 8  # between the sizes of two kinds of channel, such as coordinates and scores
 CHANCE = 0.01  # that any of the parts looks smaller than it is by more than `by_chance` allows
+# Past so many elements it pays to look first whether the largest error of all is small even for the smallest part.
+LARGE = 2**22
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Part:
 class Parts:
     worst: Part
     pooled_axes: list[int]  # too long to judge index by index
+
+
+NO_PART = Part(0, "", np.zeros(0))
 
 
 def by_chance(values: float | Array, parts: int) -> float | Array:
@@ -113,6 +118,15 @@ def of_channels(cells: Cells, precision: Precision, judges_peaks: bool) -> Itera
             yield Part(float(ratios.max()), name(members[ratios.max(0).argmax()]), ratios.max(1))
 
 
+def squared_distance(wanted: Array, other: Array | None = None) -> Array:
+    return np.square(wanted) if other is None else np.square(wanted - other) / 2
+
+
+def pooled_axes(axes: list[Cells], expected: Sequence[Tensor]) -> list[int]:
+    long = {cells.axis.number for cells in axes if not cells.axis.is_whole}
+    return sorted(axis for axis in long if expected[0].shape[axis] > 1)
+
+
 @np.errstate(all="ignore")
 def measure(
     actual: Sequence[Tensor],
@@ -126,19 +140,23 @@ def measure(
 
     def quantities(got: Array, wanted: Array, other: Array | None = None) -> tuple[list[Array], list[Array]]:
         error = np.abs(got - wanted)
-        distance = np.square(wanted) if other is None else np.square(wanted - other) / 2
-        return [np.square(error), distance, wanted != 0], [error, wanted, -wanted]
+        return [np.square(error), squared_distance(wanted, other), wanted != 0], [error, wanted, -wanted]
 
     # The spread is measured against one other sample, and not the mean, which a single large sample would pull along.
     apart = max(1, round(0.38 * len(expected)))
     series = [actual, expected, [*expected[apart:], *expected[:apart]]] if has_spread else [actual, expected]
     largest = max(metrics.magnitude.max(), metrics.max_error.max())
     fits_float32 = expected[0].dtype.itemsize <= 4 and metrics.magnitude.max() > 1e-6 and largest < 1e12
-    axes, sample_means = channels.gather(series, quantities, np.float32 if fits_float32 else np.float64)
+    dtype = np.float32 if fits_float32 else np.float64
+    is_large = sum(tensor.size for tensor in expected) > LARGE
+    if is_large and metrics.max_error.max() < precision.limit * metrics.rms.min() / 16:
+        axes, sample_means = channels.gather(series[1:], lambda *read: ([squared_distance(*read)], []), dtype)
+        smallest = np.sqrt(min([sample_means.min(), *(cells.means.min() for cells in axes)]))
+        if metrics.max_error.max() < precision.limit * smallest / 2:
+            return Parts(NO_PART, pooled_axes(axes, expected))
+    axes, sample_means = channels.gather(series, quantities, dtype)
     found = [part for cells in axes for part in of_channels(cells, precision, judges_peaks=not rates)]
     size = sum(tensor.size for tensor in expected) / len(expected)
     if not (rates and size == max(expected[0].shape)):  # A single row is a rare error.
         found.append(of_samples(metrics, np.sqrt(sample_means[1]), max(size, 1), precision))
-    long = {cells.axis.number for cells in axes if not cells.axis.is_whole}
-    pooled = sorted(axis for axis in long if expected[0].shape[axis] > 1)
-    return Parts(max(found, key=lambda part: part.value, default=Part(0, "", np.zeros(0))), pooled)
+    return Parts(max(found, key=lambda part: part.value, default=NO_PART), pooled_axes(axes, expected))

@@ -87,8 +87,12 @@ Tensor = Stored | Derived | Array
 def part(tensor: Tensor, start: int, stop: int) -> Array:
     """Elements start to stop, in row-major order."""
     if isinstance(tensor, Stored):
-        offset = tensor.offset + start * tensor.dtype.itemsize
-        return np.fromfile(tensor.file, tensor.dtype, min(stop, tensor.size) - start, offset=offset)
+        values = np.empty(max(0, min(stop, tensor.size) - start), tensor.dtype)
+        with open(tensor.file, "rb") as stream:  # numpy.fromfile takes longer to start than this takes to finish.
+            stream.seek(tensor.offset + start * tensor.dtype.itemsize)
+            if stream.readinto(values.view(np.uint8).data) < values.nbytes:
+                raise Error(f"{tensor.file} was cut short while it was being read; run again.")
+        return values
     if isinstance(tensor, Derived):
         return tensor.read(start, stop)
     return tensor.reshape(-1)[start:stop]

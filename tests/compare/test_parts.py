@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from parity.compare import verdict
+from parity.compare import parts, verdict
 from parity.compare.rules import Criterion
 from parity.core.tensors import Derived
 from tests.support.arrays import judged, normal, rounded, softmax, uniform
@@ -146,3 +146,11 @@ def test_memory_does_not_grow_with_the_output():
         return found
 
     assert peak(2**25) < 2 * peak(2**23) < 2**26
+
+
+def test_a_tiny_channel_of_a_large_output(monkeypatch):
+    """Large outputs take a short cut where the largest error is small for every part."""
+    monkeypatch.setattr(parts, "LARGE", 0)
+    expected = normal(4, 1, 500, 4) * np.float32([1, 1, 1, 1e-6])
+    assert judged(rounded(expected, "fp32"), expected, "fp32").verdict == "pass"
+    assert judged(zeroed(expected, (..., 3)), expected, "fp32").verdict == "fail"

@@ -259,3 +259,14 @@ class TestProperties:
         tighter = 1 - (1 - offered) * 0.85 if rule == "cosine" else offered * 0.85
         assert says(actual, expected, rule, tolerance=offered) == "pass"
         assert says(actual, expected, rule, tolerance=tighter) == "fail"
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-25, 0), (1e25, 0), (0.05, 1000)])
+def test_long_float32_outputs_are_measured_as_exactly_as_short_ones(scale, offset):
+    expected = [np.float32(offset + scale * one) for one in series(shape=(100_000,), count=3)]
+    actual = [e + np.float32(scale / 100) * n for e, n in zip(expected, series(1, (100_000,), 3), strict=True)]
+    fast, exact = measure.measure(actual, expected), measure.measure(np.array(actual, float), np.array(expected, float))
+    assert fast.worst == exact.worst
+    for name in "max_error", "rms_error", "flat_error", "rms", "gain", "max_spread", "rms_spread", "extent":
+        np.testing.assert_allclose(getattr(fast, name), getattr(exact, name), 1e-4)
+    np.testing.assert_allclose(1 - fast.cosine, 1 - exact.cosine, 1e-2, 1e-14)

@@ -79,3 +79,18 @@ def save_function(folder, compute, **shapes):
     module.call = tf.function(lambda *values: {"y": compute(*values)}, input_signature=signature)
     tf.saved_model.save(module, str(folder), signatures=module.call)
     return folder
+
+
+def one_function(file, compute, **inputs):
+    """A frozen graph whose output is y. An input is given as its shape, or as (shape, dtype)."""
+    given = {name: one if isinstance(one, tuple) else (one,) for name, one in inputs.items()}
+    return save_graph(file, lambda new: tf.identity(compute(*(new(name, *one) for name, one in given.items())), "y"))
+
+
+def converted(folder, file, precision="fp32"):
+    """A SavedModel as TensorFlow's own converter leaves it, at fp32 or with fp16 weights."""
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+    if precision == "fp16":
+        converter.optimizations, converter.target_spec.supported_types = [tf.lite.Optimize.DEFAULT], [tf.float16]
+    file.write_bytes(converter.convert())
+    return file

@@ -1,0 +1,97 @@
+"""What the model itself shows to be rounding passes, and a fault of the same size does not."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.arrays import normal
+from tests.support.graphs import converted, one_function, save_function
+
+snap = tf.quantization.fake_quant_with_min_max_args
+
+
+@pytest.fixture
+def against(judged, tmp_path):
+    """Judges the conversion of one function against another function, or against that one's .tflite."""
+
+    def run(function, other, shape, precision="fp32", as_file=False, **keys):
+        model = save_function(tmp_path / "model", function, x=shape)
+        file = converted(save_function(tmp_path / "other", other, x=shape), tmp_path / "other.tflite", precision)
+        if as_file:
+            keys["REFERENCE_MODEL"], model = converted(model, tmp_path / "model.tflite"), ""
+        return judged(model, CONVERTED_MODEL=file, **keys)["y"]
+
+    return run
+
+
+def scores(x):
+    features = tf.nn.relu(tf.nn.conv2d(x, normal(3, 3, 3, 8), 1, "SAME"))
+    return tf.nn.conv2d(features, normal(1, 1, 8, 5, seed=3), 1, "SAME")
+
+
+CHOICES = {
+    "argmax": lambda s: tf.argmax(s, -1, tf.int32),
+    "argmax as float": lambda s: tf.cast(tf.argmax(s, -1), tf.float32),
+    "threshold": lambda s: s > 0.5,
+    "picture": lambda s: tf.cast(tf.clip_by_value(4 * s + 128, 0, 255), tf.uint8),
+}
+
+
+@pytest.mark.parametrize("kind", CHOICES)
+def test_a_choice_may_flip_only_near_a_tie(against, kind):
+    def choose(x, bias=0.0):
+        return CHOICES[kind](scores(x) + np.float32([0, 0, bias, 0, 0]))
+
+    sound = against(choose, choose, [1, 64, 64, 3], "fp16")
+    assert sound["verdict"] == "pass" and "nearly tie" in sound["note"] and sound["max_abs_error"] >= 1
+    assert against(choose, lambda x: choose(x, 3.0), [1, 64, 64, 3], "fp16")["verdict"] == "fail"
+
+
+def test_without_a_graph_a_few_flips_are_inconclusive(against):
+    def choose(x):
+        return tf.argmax(scores(x), -1, tf.int32)
+
+    output = against(choose, choose, [1, 64, 64, 3], "fp16", as_file=True)
+    assert output["verdict"] == "inconclusive" and "Without a TensorFlow graph" in output["message"]
+    assert against(choose, lambda x: 4 - choose(x), [1, 64, 64, 3], "fp16", as_file=True)["verdict"] == "fail"
+
+
+def spectrum(x, floor=1e-7, halves=False):
+    kernel = normal(512, 4096) / 20
+    sums = x[:, :256] @ kernel[:256] + x[:, 256:] @ kernel[256:] if halves else x @ kernel
+    return tf.math.log(tf.abs(sums) + floor)
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_model_that_magnifies_rounding(against, as_file):
+    sound = against(spectrum, lambda x: spectrum(x, halves=True), [16, 512], as_file=as_file, SAMPLES=24)
+    assert sound["verdict"] == "pass" and "magnifies rounding" in sound["note"]
+    assert against(spectrum, lambda x: spectrum(x, 1e-4), [16, 512], as_file=as_file)["verdict"] == "fail"
+
+
+def test_a_small_fault_in_a_steady_model_is_no_rounding(against):
+    assert against(tf.tanh, lambda x: tf.tanh(1.005 * x), [1, 64])["verdict"] == "fail"
+
+
+def test_a_step_of_a_fake_quantiser_is_rounding(against):
+    def pooled(x, shift=0.0):
+        return snap(tf.reduce_sum(snap(x, 0.0, 1.0), [1, 2]) + shift, 0.0, 16.0)
+
+    assert against(pooled, pooled, [1, 4, 4, 6])["verdict"] == "pass"
+    assert against(pooled, lambda x: pooled(x, 0.3), [1, 4, 4, 6], PRECISION="fp32")["verdict"] == "fail"
+
+
+def test_a_remainder_may_wrap_where_its_operand_rounds(judged, tmp_path):
+    model = one_function(tmp_path / "g.pb", tf.math.floormod, a=[2, 4, 6], b=[2, 4, 6])
+    assert judged(model, ENGINE="onnx")["y"]["verdict"] == "pass"
+
+
+def test_the_limit_follows_what_the_file_holds(against, judged):
+    assert against(scores, scores, [1, 8, 8, 3], "fp16")["limit"] == 0.05 and judged.report.precision == "fp16"
+    against(scores, scores, [1, 8, 8, 3], PRECISION="int8")
+    assert judged.report.precision == "fp32" and any("PRECISION=int8" in note for note in judged.report.notes)
+
+
+def test_int8_on_onnx_runtime_does_not_saturate(judged, tmp_path):
+    model = one_function(tmp_path / "g.pb", lambda x: tf.tanh(x @ normal(64, 32) / 8), x=[1, 64])
+    assert judged(model, ENGINE="onnx", PRECISION="int8")["y"]["max_abs_error"] < 0.1
