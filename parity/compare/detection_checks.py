@@ -68,9 +68,12 @@ def is_steady(moves: Array) -> bool:
 def scores_keep_their_scale(case: Comparison) -> Decision | None:
     scored = case.expected.scores != 0
     changes = case.score_moves[scored] / case.expected.scores[scored]
-    if is_steady(changes) and abs(change := float(median(changes))) > min(
-        case.limits.precision.gain, case.limits.score
-    ):
+    if not is_steady(changes):
+        return None
+    change, limit = float(median(changes)), min(case.limits.precision.gain, case.limits.score)
+    if median(abs(changes - change)) < abs(change) / 4:  # Rounding does not give all scores the same factor.
+        limit = min(limit, rules.FP16.gain)
+    if abs(change) > limit:
         what = f"the scores are {1 + change:.4g} times the reference's"
         return fails(what, "check how they are dequantised and activated", "scale")
     return None

@@ -178,6 +178,8 @@ def notes(samples: Samples, measured: Accuracy | None, guessing: float, head: He
         yield f"no accuracy was measured, since {ALL_CALIBRATED}"
     elif left_out := len(samples.given) - len(samples.scored):
         yield f"the accuracy leaves out {count_of(left_out, 'sample')} that CALIBRATION_DATA holds too"
+    if measured and len(samples.given) < len(samples.files):
+        yield f"to score all {len(samples.files):,} labelled samples, give other samples as CALIBRATION_DATA"
     if found.names and len(found.names) < (head.reading.classes or 0):
         counts = f"{head.name} has {head.reading.classes} classes, but there are {len(found.names)} folders"
         yield f"{counts}; add an empty folder for each class that has no samples"

@@ -42,7 +42,7 @@ FAULTS = {
     "x and y are swapped": lambda one: replace(one, places=one.places[:, [1, 0, 3, 2]]),
     "classes are off by -1": lambda one: replace(one, classes=one.classes - 1),
     "have another class": lambda one: replace(one, classes=np.where(one.classes == 2, 3, one.classes)),
-    "times the reference's": lambda one: replace(one, scores=0.9 * one.scores),
+    "times the reference's": lambda one: replace(one, scores=0.95 * one.scores),
     "all move the same way": lambda one: replace(one, places=one.places + 2.5),
     "are missing": lambda one: one.chosen(slice(2)),
     "are extra": lambda one: boxes.joined([one, one.chosen(slice(1))]),
