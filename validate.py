@@ -31,12 +31,7 @@ def judge(run: Run, locating: bool) -> int:
     from parity.steps import follow_up, judge
 
     report = follow_up.settle(run, judge.judge(run))
-    if report.verdict != "pass" or locating:
-        from parity.locate import culprit, explain
-
-        report = explain.explain(run, report)
-        if locating and report.layers is None:
-            report = culprit.locate(run, report)
+    report = conclude.explained(run, report, locating)
     return conclude.show(conclude.record(run, report), run.report)
 
 

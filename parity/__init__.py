@@ -3,11 +3,23 @@
 Importing this loads neither NumPy nor TensorFlow, so cached steps start quickly.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from parity import released
 from parity.core.errors import Error, Reported
 from parity.core.paths import HOME, PACKAGE
 
-__all__ = ["HOME", "PACKAGE", "Error", "Reported"]
+if TYPE_CHECKING:
+    from parity.api import Result, assert_close, validate
+
+__all__ = ["HOME", "PACKAGE", "Error", "Reported", "Result", "assert_close", "validate"]
 
 released.install()
-__getattr__ = released.module_named
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Result", "assert_close", "validate"):
+        from parity import api
+
+        return getattr(api, name)
+    return released.module_named(name)

@@ -14,6 +14,16 @@ from parity.core.workdir import Run
 from parity.report import files, html, terminal
 
 
+def explained(run: Run, report: Report, locating: bool) -> Report:
+    """With the cause of a fail and, if asked, the layer that broke."""
+    if report.verdict == "pass" and not locating:
+        return report
+    from parity.locate import culprit, explain
+
+    report = explain.explain(run, report)
+    return culprit.locate(run, report) if locating and report.layers is None else report
+
+
 def with_worst_input(run: Run, report: Report) -> Report:
     """Saves the inputs of the sample on which the engine is furthest off."""
     folder = run.actual / "worst-input"

@@ -26,7 +26,7 @@ def cached_steps(run: Run) -> list[str]:
     targets = []
     for target, kind, named in CACHED_STEPS:
         name = named(run.config)
-        if cache.is_whole(run.config.build_dir / name):
+        if cache.take(run.config.build_dir / name):
             run.use(kind, name)
             targets.append(target)
     return targets

@@ -81,11 +81,29 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
-def ensure(parent: Path, named: Callable[[], str], make: Callable[[Path, Path], None]) -> Path:
-    """The folder of that name. Unless it is there and whole, `make(folder, log)` fills it under another name."""
+def take(folder: Path) -> bool:
+    """Whether an entry is there and whole. If so, it is marked as used, which keeps it from being pruned."""
+    if not folder.is_dir():
+        return False
+    with disk.locked(folder.with_suffix(".log")):
+        folder.with_suffix(".log").touch()
+        return is_whole(folder)
+
+
+def ensure(
+    parent: Path,
+    named: Callable[[], str],
+    make: Callable[[Path, Path], None],
+    renamed: Callable[[Path], str | None] = lambda _: None,
+) -> Path:
+    """The folder of that name. Unless it is there and whole, `make(folder, log)` fills it under another name.
+
+    `renamed` may give it a more general name, if what was made turns out to depend on less.
+    """
     folder = parent / named()
     log, temporary = folder.with_suffix(".log"), folder.with_suffix(".tmp")
     with disk.locked(log):
+        log.touch()
         if is_whole(folder):
             return folder
         try:
@@ -97,9 +115,21 @@ def ensure(parent: Path, named: Callable[[], str], make: Callable[[Path, Path], 
             if named() != folder.name:
                 raise Error("The model or its data changed while it was being read; run it again.")
             disk.write_json(temporary / CONTENTS, sizes(temporary))
+            if general := renamed(temporary):
+                return move(temporary, parent / general)
             temporary.rename(folder)
         finally:
             shutil.rmtree(temporary, ignore_errors=True)
+    return folder
+
+
+def move(made: Path, folder: Path) -> Path:
+    """Unless another run has put the same there meanwhile."""
+    with disk.locked(folder.with_suffix(".log")):
+        shutil.copyfile(made.with_suffix(".log"), folder.with_suffix(".log"))
+        if not is_whole(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            made.rename(folder)
     return folder
 
 

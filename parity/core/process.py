@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from parity.core import progress
-from parity.core.errors import Error
+from parity.core.errors import Error, as_error
 from parity.core.paths import PACKAGE
 
 CALL = "call"  # the command of `python parity` that calls one function
@@ -102,6 +104,26 @@ def call(
         raise unpack(answer.splitlines()[-1], log)
     if child.returncode:
         raise Error(f"{what} {ending(child.returncode)}; its command and output are in {log}")
+
+
+def call_here(function: Callable[..., object], arguments: Sequence[object], log: Path) -> None:
+    """As a child would, in this process. What it prints goes to the log, also from native code."""
+    kept = [os.dup(1), os.dup(2)]
+    with log.open("a") as sink, contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
+        try:
+            for stream in 1, 2:
+                os.dup2(sink.fileno(), stream)
+            with warnings.catch_warnings():  # A caller may have made errors of them.
+                warnings.simplefilter("ignore")
+                function(*map(str, arguments))
+        except Exception as problem:
+            traceback.print_exc()
+            error = as_error(problem)
+            raise Error(error.message, cause=error.cause, log=error.log or log) from problem
+        finally:
+            for stream, original in enumerate(kept, 1):
+                os.dup2(original, stream)
+                os.close(original)
 
 
 def call_logged(command: Sequence[str], what: str) -> None:

@@ -72,6 +72,7 @@ class Reference:
     choices: list[str] = field(default_factory=list)  # outputs that are an index or a flag, whatever their dtype
     real: int = 0  # how many of the samples are the user's
     given: int = 0  # how many the user gave; more than `real` if every other one calibrates, and is not judged
+    uses_seed: bool = True  # some of them were generated
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of each input's ordinary samples
     open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each input, as the model declares it
     shapes: dict[str, list[list[int]]] = field(default_factory=dict)  # of each input whose samples differ in size

@@ -7,6 +7,7 @@
     job/, actual/                what run_device.sh was given, and the engine's tensors
     error                        the first failed step's error
     stop                         tells the step that is still at work to give up
+    in-process                   TensorFlow's steps run in the process that called parity.validate, which has it loaded
     probe                        marks a run that another run makes for its diagnosis
 
 A run that got as far as `actual/` is kept as run-HASH, in place of the last one with the same settings.
@@ -20,9 +21,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity.core import cache, config, disk, process
+from parity.core import cache, config, disk, process, pruning
 from parity.core.errors import Error
 from parity.core.keys import Config
+
+IN_PROCESS = "in-process"
 
 
 @dataclass(frozen=True)
@@ -93,23 +96,40 @@ class Run:
     def is_abandoned(self) -> bool:
         return (self.folder / "error").exists() or (self.folder / "stop").exists()
 
+    @property
+    def in_process(self) -> bool:
+        return (self.folder / IN_PROCESS).exists()
+
+    def execute(
+        self, what: str, function: Callable[..., object], arguments: Sequence[object], python: str, log: Path
+    ) -> None:
+        if self.in_process and not python:
+            process.call_here(function, [self.folder, *arguments], log)
+        else:
+            command = process.command_for(function, self.folder, *arguments, python=python)
+            process.call(command, what, log, self.step_seconds, self.is_abandoned)
+
     def call(self, what: str, function: Callable[..., object], *arguments: object, python: str = "") -> None:
         """Calls `function(run folder, arguments...)` in a child process, with its chatter in the run's log."""
-        command = process.command_for(function, self.folder, *arguments, python=python)
-        process.call(command, what, self.log, self.step_seconds)
+        self.execute(what, function, arguments, python, self.log)
 
     def cached(
-        self, kind: str, named: Callable[[Config], str], what: str, write: Callable[[str, str], None], python: str = ""
+        self,
+        kind: str,
+        named: Callable[[Config], str],
+        what: str,
+        write: Callable[[str, str], None],
+        python: str = "",
+        renamed: Callable[[Path], str | None] = lambda _: None,
     ) -> Path:
         """The reference or the conversion: from the cache, or else made by `write(run folder, folder)` in a child."""
 
         def make(folder: Path, log: Path) -> None:
-            command = process.command_for(write, self.folder, folder, python=python)
-            process.call(command, what, log, self.step_seconds, self.is_abandoned)
+            self.execute(what, write, [folder], python, log)
             if not any(folder.iterdir()):
                 raise Error(f"{what} ended without writing anything; its command and output are in {log}")
 
-        folder = cache.ensure(self.config.build_dir, lambda: named(self.config), make)
+        folder = cache.ensure(self.config.build_dir, lambda: named(self.config), make, renamed)
         self.use(kind, folder.name)
         return folder
 
@@ -152,6 +172,10 @@ def close(folder: str | Path) -> None:
             with disk.locked(run.log):
                 shutil.rmtree(kept, ignore_errors=True)
                 shutil.rmtree(run.job, ignore_errors=True)
+                used = [run.reference, run.converted, kept]
                 run.folder.rename(kept)
+            for entry in used:  # The runs that it made for its diagnosis have used others since.
+                entry.with_suffix(".log").touch()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+    pruning.prune(Path(folder).parent)

@@ -146,6 +146,10 @@ class Plan:
         of_files = [note for feed in self.feeds for note in feed.notes]
         return [*of_files, self.note] if self.note else of_files
 
+    @property
+    def generates(self) -> bool:
+        return self.count > len(self.real) or not all(feed.real for feed in self.feeds)
+
     def sample(self, at: int) -> list[Array]:
         index = self.real[at % len(self.real)] if self.real else 0
         random = np.random.default_rng([*self.seed, at])
@@ -175,7 +179,8 @@ def judged(specs: list[Spec], config: Config) -> Plan:
     count = max(len(real), config.samples if config.samples > 1 else 8)  # One sample has no spread.
     if 0 < len(real) < count:
         note = f"{count - len(real)} generated samples follow the {len(real)} given, to measure the spread"
-    return Plan(found, real, count, [config.seed, 0], note)
+    plan = Plan(found, real, count, [config.seed, 0], note)
+    return plan if plan.generates else replace(plan, seed=[0, 0])  # The corner cases are then the same for every SEED.
 
 
 def calibration(specs: list[Spec], config: Config) -> Plan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -45,6 +45,16 @@ def numeric(names: Sequence[str], results: Sequence[object]) -> list[Array]:
     return arrays
 
 
+def attempt(run: Callable[[list[Array]], Any], values: list[Array], runs_on: str) -> Any:
+    try:
+        return run(values)
+    except MemoryError:
+        raise
+    except Exception as problem:  # A runtime's errors, and those of a user's function, share no narrower class.
+        refusal = f"{runs_on} cannot run the reference: {gist(problem)}"
+        raise NeedsSetting(f"{refusal}; check INPUT_SHAPE and INPUT_RANGE.") from problem
+
+
 @dataclass(frozen=True)
 class Opaque:
     """A reference of which only the ends are seen: a .tflite or .onnx file, or a Python function."""
@@ -68,11 +78,4 @@ class Opaque:
         return ""
 
     def compute(self, values: list[Array]) -> list[Array]:
-        try:
-            results = self.run(values)
-        except MemoryError:
-            raise
-        except Exception as problem:  # A runtime's errors, and those of a user's function, share no narrower class.
-            refusal = f"{self.runs_on} cannot run the reference: {gist(problem)}"
-            raise NeedsSetting(f"{refusal}; check INPUT_SHAPE and INPUT_RANGE.") from problem
-        return numeric(self.outputs, results)
+        return numeric(self.outputs, attempt(self.run, values, self.runs_on))

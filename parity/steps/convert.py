@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from parity import engines
 from parity.core import disk, records, workdir
 from parity.core.errors import Error
-from parity.core.keys import Config
+from parity.core.keys import KEYS, Config
 from parity.core.records import Conversion
 from parity.core.wording import count_of
 from parity.core.workdir import Run
@@ -27,7 +28,8 @@ CONTENTS = {
 def ensure(run: Run) -> Path:
     """The converted file, from the cache or else from a child process."""
     config = run.config
-    what, python = f"Converting for {config.engine}", ""
+    # Only the default engine's converter is TensorFlow's own, which a caller from Python has loaded already.
+    what, python = f"Converting for {config.engine}", "" if config.engine == KEYS["ENGINE"].default else sys.executable
     if config.converted_model:  # Only converting needs TensorFlow, which the engine's own Python may lack.
         what, python = f"Reading {config.converted_model.name}", engines.python(config)
     folder = run.cached("converted", cache_names.conversion_name, what, write_in_child, python)

@@ -211,6 +211,7 @@ def write_computed(config: Config, folder: Path) -> Reference:
         choices=[] if isinstance(model, Opaque) else choice_outputs(model, again),
         real=len(plan.real),
         given=samples.real_count(plan.feeds),
+        uses_seed=plan.generates,
         ranges=ranges,
         open_axes={spec.name: open_axes(spec) for spec in model.inputs if open_axes(spec) and not sizes},
         shapes=sizes,

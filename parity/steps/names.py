@@ -37,10 +37,21 @@ def sizes_vary(config: Config) -> list[bool]:
     return [config.takes_any_size, config.runtime == "local"] if has_several else []
 
 
-def reference_name(config: Config) -> str:
+def seedless_reference_name(config: Config) -> str:
+    """That of a reference whose samples are all the user's, which serves every SEED."""
     takes_names_from_file = config.stands_in or (config.reference_model and not engines.of_reference(config))
     affects = Affects.REFERENCE | Affects.STAND_IN if takes_names_from_file else Affects.REFERENCE
-    return cache.name("reference", contents(config, keys.affecting(affects)), config.splits_samples, sizes_vary(config))
+    deciding = [name for name in keys.affecting(affects) if name != "SEED"]
+    return cache.name("reference", contents(config, deciding), config.splits_samples, sizes_vary(config))
+
+
+def with_seed(seedless: str, config: Config) -> str:
+    return cache.name("reference", seedless, config.seed)
+
+
+def reference_name(config: Config) -> str:
+    seedless = seedless_reference_name(config)
+    return seedless if (config.build_dir / seedless).is_dir() else with_seed(seedless, config)
 
 
 def conversion_keys(config: Config) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from parity.core import records, workdir
+from parity.core import cache, records, workdir
 from parity.core.keys import Config
 from parity.core.workdir import Run
 from parity.steps import names
@@ -12,8 +12,19 @@ from parity.steps import names
 
 def ensure(run: Run) -> Path:
     """The reference's folder, from the cache or else from a child process."""
-    what = "TensorFlow" if run.config.tf_model_file_path else "Making the reference"
-    return run.cached("reference", names.reference_name, what, write_in_child)
+    seedless = run.config.build_dir / names.seedless_reference_name(run.config)
+    if cache.take(seedless):
+        run.use("reference", seedless.name)
+        return seedless
+
+    def named(config: Config) -> str:
+        return names.with_seed(names.seedless_reference_name(config), config)
+
+    def renamed(made: Path) -> str | None:
+        return None if records.reference_in(made).uses_seed else seedless.name
+
+    what = "TensorFlow" if run.config.tf_model_file_path else "The reference"
+    return run.cached("reference", named, what, write_in_child, renamed=renamed)
 
 
 def write_in_child(run_folder: str, folder: str) -> None:

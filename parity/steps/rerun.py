@@ -26,6 +26,10 @@ NO_LIMIT = 10**9  # run_device.sh keeps its own time limits
 
 def make_both_sides(run: Run) -> None:
     """The reference and the conversion, side by side. The first to fail stops the other."""
+    if run.in_process:  # The user's own function is called on the user's thread.
+        reference.ensure(run)
+        convert.ensure(run)
+        return
     with futures.ThreadPoolExecutor() as pool:
         steps = [pool.submit(reference.ensure, run), pool.submit(convert.ensure, run)]
         try:
@@ -68,6 +72,8 @@ def other_run(run: Run, given: config.Given, same_conversion: bool = False) -> I
     folder = workdir.begin(given, run.config.build_dir)
     try:
         (folder / "probe").touch()
+        if run.in_process:
+            (folder / workdir.IN_PROCESS).touch()
         other = workdir.load(folder)
         if same_conversion:
             other.use("converted", run.converted.name)

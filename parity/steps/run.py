@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from parity import engines
-from parity.core import disk, process, records, workdir
+from parity.core import cache, disk, process, records, workdir
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.records import Execution
@@ -45,6 +45,7 @@ def prepare(folder: str) -> None:
         run.use("kept", names.run_name(config, run.reference.name, run.converted.name, run.is_probe))
         with disk.locked(run.log):  # If this run fails, the last one must not stand in for it.
             shutil.rmtree(run.kept, ignore_errors=True)
+            run.log.touch()
         run.job.mkdir()
         (run.job / "run.sh").write_bytes(os.fsencode(f"exec {shlex.join(host_command(run, run.job / 'out'))}\n"))
         seconds = time_limit(run, on_device=config.runtime != "local")
@@ -73,8 +74,9 @@ def recall(run: Run) -> None:
     run.use("kept", names.run_name(run.config, run.reference.name, run.converted.name))
     if run.kept.is_dir():  # It may have gone on to more samples than the config asks for.
         run.use("reference", (run.kept / "reference").read_text())
-    if not all(folder.is_dir() for folder in (run.reference, run.converted, run.kept)):
+    if not (run.kept.is_dir() and cache.take(run.reference) and cache.take(run.converted)):
         raise Error("This model has not been run to the end with these settings; run `make validate` with them.")
+    run.log.touch()
     programs = records.execution_in(run.actual).programs
     now = disk.hashes(map(Path, programs))
     if changed := [file for file in programs if now.get(file) != programs[file]]:

@@ -17,7 +17,7 @@ from parity.engines import _binding
 from parity.steps import corner_cases, expected, source
 
 
-def in_layout_of_data(spec: Spec, given: Source | None, config: Config) -> Spec:
+def in_layout_of(spec: Spec, given: Source | None, config: Config) -> Spec:
     """Inputs that were saved with their channels elsewhere stay so, and are transposed when they are fed."""
     if not (given and given.files and given.files[0].suffix.lower() in files.ARRAYS and spec.shape):
         return spec
@@ -28,11 +28,8 @@ def in_layout_of_data(spec: Spec, given: Source | None, config: Config) -> Spec:
     return replace(spec, shape=tuple(spec.shape[axis] for axis in axes)) if axes else spec
 
 
-def declared_inputs(config: Config) -> tuple[list[Spec], list[str]]:
-    """Those of the supplied file, in the layout of the user's data, and its outputs."""
-    specs, outputs = engines.load(config.engine).describe(config)
-    given = samples.sources(config.input_data, specs)
-    return [in_layout_of_data(*pair, config) for pair in zip(specs, given, strict=True)], outputs
+def in_layout_of_data(specs: list[Spec], config: Config) -> list[Spec]:
+    return [in_layout_of(*pair, config) for pair in zip(specs, samples.sources(config.input_data, specs), strict=True)]
 
 
 def named_in(entry: Source, config: Config) -> list[str]:
@@ -75,8 +72,9 @@ def write_stand_in(config: Config, folder: Path) -> Reference:
         model = source.load(config)
         specs, outputs, aliases = model.inputs, model.outputs, model.aliases
     else:
-        specs, outputs = declared_inputs(config)
-        specs, outputs, aliases = shapes.settle_shapes(specs, config), config.tf_output_node or outputs, {}
+        specs, outputs = engines.load(config.engine).describe(config)
+        specs = shapes.settle_shapes(in_layout_of_data(specs, config), config)
+        outputs, aliases = config.tf_output_node or outputs, {}
     plan, notes = samples.judged(specs, config), []
     given, count = samples.real_count(plan.feeds), max(1, len(plan.real))
     if config.out_values and given > 1:
@@ -95,6 +93,7 @@ def write_stand_in(config: Config, folder: Path) -> Reference:
     return Reference(
         real=len(plan.real),
         given=given,
+        uses_seed=plan.generates,
         ranges=corner_cases.ranges(plan, folder),
         shapes=expected.sizes_of(specs, folder, count),
         notes=plan.notes + notes,

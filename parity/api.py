@@ -1,0 +1,163 @@
+"""The calls from Python: `parity.validate` and `parity.assert_close`. They go through the command line's own steps."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity.commands import arguments, conclude
+from parity.compare import causes, verdict
+from parity.compare.rules import Criterion
+from parity.core import keys, records, workdir
+from parity.core.errors import Error, Reported, as_error
+from parity.core.records import Output, Report
+from parity.core.tensors import Array
+from parity.core.wording import show_shape
+from parity.report import files, terminal
+from parity.steps import follow_up, python_function, rerun, start
+
+# The page has styles of its own, which a frame keeps away from the notebook's.
+FRAME = '<iframe sandbox style="width:100%;height:44em;border:0" srcdoc="{}"></iframe>'
+one_at_a_time = threading.RLock()  # A call redirects the process's output for a while.
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Report):
+    """A report, with the fields of the JSON file. Printed, it is the terminal's text; in a notebook, the page."""
+
+    page: str = field(default="", compare=False)
+
+    def assert_passed(self) -> None:
+        __tracebackhide__ = True  # pytest then shows the caller's line
+        if self.verdict != "pass":
+            raise AssertionError(str(self))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in records.to_json(self).items() if name != "page"}
+
+    def __repr__(self) -> str:
+        return terminal.text(self) if self.outputs else f"{self.verdict.upper()} {self.message}"
+
+    def _repr_html_(self) -> str:
+        return FRAME.format(escape(self.page)) if self.page else f"<pre>{escape(repr(self))}</pre>"
+
+
+def result_of(report: Report, page: str = "") -> Result:
+    return Result(**{entry.name: getattr(report, entry.name) for entry in fields(report)}, page=page)
+
+
+@contextlib.contextmanager
+def leaving_no_trace() -> Iterator[None]:
+    """TensorFlow and the engines set variables when they are imported, and the steps print their errors."""
+    environment = dict(os.environ)
+    try:
+        with one_at_a_time, contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+def can_stay_in_process(settings: keys.Config) -> bool:
+    """That spares importing TensorFlow twice more. Only a child can be held to a time limit."""
+    if settings.reference_model:
+        return python_function.stands_for_one(settings.reference_model)
+    has_other_keras = "keras" in sys.modules and sys.modules["keras"].backend.backend() != "tensorflow"
+    return "tensorflow" in sys.modules and not has_other_keras and not settings.timeout
+
+
+def run_chain(config: str, assignments: list[str], locate: bool) -> Result:
+    with start.opened(config, *assignments) as run:
+        (run.folder / "typed.json").unlink()  # No command line would find the caller's objects.
+        if can_stay_in_process(run.config):
+            (run.folder / workdir.IN_PROCESS).touch()
+        report = conclude.explained(run, follow_up.settle(run, rerun.chain(run)), locate)
+        report = conclude.record(run, report)
+        page = files.beside(run.report, ".html")
+        return result_of(report, page.read_text(encoding="utf-8") if page and page.exists() else "")
+
+
+def validate(
+    model: Any,
+    inputs: Any = None,
+    *,
+    locate: bool = False,
+    config: str | os.PathLike[str] = os.devnull,
+    **settings: Any,
+) -> Result:
+    """Converts, runs and judges, as `make validate` does; or with `locate`, as `make locate` does.
+
+    `model` is a path, a Keras model, a `tf.function` or a `tf.Module`; or, with `converted_model`, any function of
+    NumPy arrays. `inputs` is an array whose first axis counts samples, or a dict or tuple of them. The other keywords
+    are the config's keys in lower case. Without `build_dir`, the report's files last as long as the result does.
+
+    A problem is not raised: it gives the verdict `error`.
+    """
+    scratch = Path(tempfile.mkdtemp(prefix="parity-"))
+    try:
+        with leaving_no_trace(), arguments.as_assignments(model, inputs, settings, scratch) as assignments:
+            result = run_chain(os.fspath(config), assignments, locate)
+    except BaseException as problem:
+        cause = problem.__context__ if isinstance(problem, Reported) else problem
+        if not isinstance(cause, Exception):  # Ctrl-C is the caller's.
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise cause or problem from None
+        result = Result(message=str(as_error(cause)), cause=as_error(cause).cause)
+    weakref.finalize(result, shutil.rmtree, scratch, ignore_errors=True)
+    return result
+
+
+def samples_in(values: Array) -> list[Array]:
+    return [values[at : at + 1] for at in range(len(values))] if values.ndim and values.size else [values]
+
+
+def judge_arrays(name: str, actual: Array, expected: Array, criterion: Criterion) -> Output:
+    __tracebackhide__ = True
+    if actual.shape[:1] != expected.shape[:1]:
+        raise AssertionError(f"{name} has shape {show_shape(actual.shape)}, and not {show_shape(expected.shape)}.")
+    if actual.dtype.kind == expected.dtype.kind:  # NumPy turns many a result into float64, and a list into int64.
+        both = np.result_type(actual, expected)
+        actual, expected = actual.astype(both, copy=False), expected.astype(both, copy=False)
+    got, wanted = samples_in(actual), samples_in(expected)
+    return causes.diagnosed(verdict.judge(name, got, wanted, criterion), got, wanted, criterion)
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    precision: str = "fp32",
+    *,
+    rule: str | None = None,
+    tolerance: float | None = None,
+    any_order: bool = False,
+) -> None:
+    """Raises AssertionError unless the verdict on these arrays, or dicts of them, is a pass.
+
+    The first axis counts samples. A setting that cannot be used raises parity.Error.
+    """
+    __tracebackhide__ = True
+    given = {"PRECISION": precision, "RULE": rule, "TOLERANCE": tolerance}
+    chosen, rules, limits = (keys.parse(key, "" if value is None else str(value), []) for key, value in given.items())
+    criterion = Criterion(chosen or "fp32", rules and rules[0], limits and limits[0], any_order)
+    got, wanted = (side if isinstance(side, Mapping) else {"actual": side} for side in (actual, expected))
+    if not wanted:
+        raise Error("There is nothing to compare; give arrays, or dicts of them.")
+    if got.keys() != wanted.keys():
+        raise AssertionError(f"The names differ: actual has {list(got)}, and expected has {list(wanted)}.")
+    pairs = {str(name): (arguments.as_array(got[name]), arguments.as_array(wanted[name])) for name in wanted}
+    outputs = [judge_arrays(name, *pair, criterion) for name, pair in pairs.items()]
+    result_of(Report(precision=criterion.precision).with_outputs(outputs)).assert_passed()

@@ -1,0 +1,119 @@
+"""Turns the Python objects that parity.validate is given into files and KEY=value settings."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity.core import model_files, tensors, values
+from parity.core.errors import Error
+from parity.core.keys import KEYS
+from parity.core.variables import refuse_near_miss
+from parity.steps import python_function
+from parity.steps.python_function import as_array as as_array
+
+DATA_KEYS = ("INPUT_DATA", "CALIBRATION_DATA", "EXPECTED_DATA", "LABELS")
+ONE_PER_TENSOR = (
+    "RULE",
+    "TOLERANCE",
+    "RUNNER_FILES",
+    "PACKAGE_ARCHIVES",
+    "PACKAGE_HEADERS",
+)  # a flat list takes colons
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def saved(value: Any, place: Path) -> str:
+    """One input's samples: a stack, or a list of samples that may differ in size."""
+    if is_text(value):
+        return os.fsdecode(value)
+    place.mkdir(parents=True)
+    is_list = isinstance(value, list) and all(np.ndim(sample) for sample in value)
+    for at, array in enumerate(value if is_list else [value]):
+        tensors.save_npy(place / f"{at:06}.npy", as_array(array))
+    return str(place if is_list else place / "000000.npy")
+
+
+def data_text(value: Any, place: Path) -> str:
+    if isinstance(value, Mapping):
+        return ":".join(f"{name}={saved(one, place / str(at))}" for at, (name, one) in enumerate(value.items()))
+    if isinstance(value, tuple):
+        return ":".join(saved(one, place / str(at)) for at, one in enumerate(value))
+    return saved(value, place)
+
+
+def text_of(value: Any, separator: str = ",") -> str:
+    if isinstance(value, list | tuple | np.ndarray):
+        is_nested = any(isinstance(part, list | tuple | np.ndarray) for part in value)
+        return (":" if is_nested else separator).join("?" if part is None else text_of(part) for part in value)
+    return os.fspath(value) if is_text(value) else str(int(value) if isinstance(value, bool) else value)
+
+
+def setting(key: str, value: Any, scratch: Path) -> str:
+    if key not in KEYS:
+        refuse_near_miss(key.lower(), "in this call")
+        raise Error(f"{key.lower()} is not a key; `make help` lists them, and Python takes them in lower case.")
+    if key == "LABELS" and not is_text(value):
+        return saved(np.asarray(value), scratch / key)
+    if key in DATA_KEYS:
+        return data_text(value, scratch / key)
+    if key == "CONVERTED_MODEL" and isinstance(value, bytes):  # as TensorFlow's converter returns it
+        (scratch / "converted.tflite").write_bytes(value)
+        return str(scratch / "converted.tflite")
+    if KEYS[key].parse is values.words and not is_text(value):
+        return shlex.join(map(str, value))
+    return text_of(value, ":" if key in ONE_PER_TENSOR else ",")
+
+
+@contextlib.contextmanager
+def original(model: Any, inputs: Any, given: dict[str, str], scratch: Path) -> Iterator[dict[str, str]]:
+    """The key that names the model."""
+    if model is None:  # A config names it, or saved values stand in.
+        yield {}
+    elif is_text(model):
+        is_file = Path(model).suffix.lower() in model_files.CONVERTED_SUFFIXES
+        yield {"REFERENCE_MODEL" if is_file else "TF_MODEL_FILE_PATH": os.fspath(model)}
+    elif "tensorflow" in sys.modules and (folder := exported(model, inputs, given, scratch)):
+        yield {"TF_MODEL_FILE_PATH": str(folder), "SIGNATURE": ""}
+    elif not callable(model):
+        raise Error(f"The model is a {type(model).__name__}; give a path, a Keras model, a tf.Module or a function.")
+    elif not given.get("CONVERTED_MODEL"):
+        raise Error("Parity converts TensorFlow's models only; export this one, and give the file as converted_model.")
+    else:
+        with python_function.registered(model, inputs, scratch) as file:
+            yield {"REFERENCE_MODEL": str(file)}
+
+
+def exported(model: Any, inputs: Any, given: dict[str, str], scratch: Path) -> Path | None:
+    from parity.sources import in_memory
+
+    if not in_memory.is_tensorflow(model):
+        return None
+    examples = python_function.examples(inputs)
+    in_memory.export(model, examples, given.get("SIGNATURE"), scratch / "model")
+    return scratch / "model"
+
+
+@contextlib.contextmanager
+def as_assignments(model: Any, inputs: Any, settings: dict[str, Any], scratch: Path) -> Iterator[list[str]]:
+    if inputs is not None:
+        if settings.get("input_data") is not None:
+            raise Error("The samples are given twice, as inputs and as input_data; leave one out.")
+        is_keras_list = isinstance(inputs, list) and len(getattr(model, "inputs", None) or []) == len(inputs) > 1
+        settings = settings | {"input_data": tuple(inputs) if is_keras_list else inputs}
+    given = {key.upper(): setting(key.upper(), value, scratch) for key, value in settings.items() if value is not None}
+    usual = {"BUILD_DIR": str(scratch / "build")}
+    if model is not None and not is_text(model):
+        usual["MODEL_TAG"] = getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__)
+    with original(model, settings.get("input_data"), given, scratch) as naming:
+        yield [f"{key}={value}" for key, value in (usual | given | naming).items()]

@@ -1,0 +1,145 @@
+"""A Python function of NumPy arrays as the reference, such as a PyTorch module or a JAX function.
+
+It declares nothing, so its inputs are the converted file's, with the layout and the names of the user's data.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parity import engines
+from parity.core import model_files
+from parity.core.errors import Error
+from parity.core.keys import Config
+from parity.core.tensors import Array, Spec
+from parity.data import expectations, samples
+from parity.engines import _binding, _references
+from parity.sources.runnable import Opaque, attempt
+from parity.steps import source, stand_in
+
+
+def as_array(value: Any) -> Array:
+    """A PyTorch tensor gives up its values only once it has left the graph and the GPU."""
+    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if array.dtype.kind not in "biufc":
+        raise Error(
+            f"A {type(value).__name__} of {array.dtype} is not an array of numbers; give one, or a dict of them."
+        )
+    return array
+
+
+def examples(inputs: Any) -> dict[str, Array] | list[Array] | None:
+    """For each input a stack of samples, which shows its rank and dtype. None if the samples are in files."""
+
+    def stack(value: Any) -> Array:
+        return as_array(value[0])[None] if isinstance(value, list) else as_array(value)
+
+    parts = (
+        list(inputs.values())
+        if isinstance(inputs, Mapping)
+        else list(inputs)
+        if isinstance(inputs, tuple)
+        else [inputs]
+    )
+    if any(part is None or isinstance(part, str | os.PathLike) for part in parts):
+        return None
+    stacks = list(map(stack, parts))
+    return dict(zip(inputs, stacks, strict=True)) if isinstance(inputs, Mapping) else stacks
+
+
+def stands_for_one(file: Path) -> bool:
+    return file.suffix == model_files.FUNCTION_SUFFIX
+
+
+def called(function: Callable[..., Any], names: list[str], has_names: bool, values: list[Array]) -> Any:
+    """By keyword where the function has those names, and otherwise in order. It gets copies, which it may change."""
+    given: list[Any] = [value.copy() for value in values]
+    torch = sys.modules.get("torch")
+    is_module = torch is not None and isinstance(function, torch.nn.Module)
+    if torch and is_module:
+        given = [torch.from_numpy(value) for value in given]
+    keywords = dict(zip(names, given, strict=True))
+    try:
+        signature = inspect.signature(function.forward if is_module else function)  # type: ignore[attr-defined]
+    except ValueError:  # Functions written in C have none.
+        return function(*given)
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+    if set(names) <= set(signature.parameters) or (has_names and inspect.Parameter.VAR_KEYWORD in kinds):
+        return function(**keywords)
+    if has_names and len(signature.parameters) == 1 < len(names):
+        return function(keywords)
+    return function(*given)
+
+
+def by_name(results: Any, outputs: Sequence[str]) -> dict[str, Any]:
+    """A dict has names of its own. A tuple takes the converted file's."""
+    if isinstance(results, Mapping):
+        return {str(name): value for name, value in results.items() if value is not None}
+    listed = results if isinstance(results, list | tuple) else [results]
+    if len(listed) != len(outputs):
+        counts = f"The function returns {len(listed)} arrays, and the converted model has {', '.join(outputs)}"
+        raise Error(f"{counts}; return one for each, or a dict by name.")
+    return dict(zip(outputs, listed, strict=True))
+
+
+def in_order(outputs: list[str]) -> list[str]:
+    """A .tflite lists its outputs in any order, but numbers them in their names: output_0, or Identity_1."""
+    numbered = [re.fullmatch(r"(.*?)(?:[_:](\d+))?", name) for name in outputs]
+    if len({found[1] for found in numbered if found}) > 1:
+        return outputs
+    return [found[0] for found in sorted(filter(None, numbered), key=lambda found: int(found[2] or 0))]
+
+
+def under_own_names(specs: list[Spec], names: list[str], config: Config) -> list[Spec]:
+    offered = [[spec.name] for spec in specs]
+    if len(names) != len(specs):
+        taken = ", ".join(spec.name for spec in specs)
+        raise Error(f"The inputs given are {', '.join(names)}, but the converted model takes {taken}; give each one.")
+    places = _binding.bind({name: [] for name in names}, offered, config.converted_inputs, "CONVERTED_INPUTS")
+    return [replace(specs[at], name=name) for name, at in zip(names, places, strict=True)]
+
+
+def as_reference(function: Callable[..., Any], names: list[str], config: Config) -> Opaque:
+    specs, outputs = engines.load(config.engine).describe(config)
+    specs = stand_in.in_layout_of_data(under_own_names(specs, names, config) if names else specs, config)
+    outputs = config.converted_outputs or in_order(outputs)
+    call = partial(called, function, [spec.name for spec in specs], bool(names))
+
+    def try_out(values: list[Array]) -> list[Array]:
+        call(values)
+        return []
+
+    model = _references.settled(Opaque("Python", specs, [], try_out), config)  # Its outputs are not known yet.
+    first = attempt(call, samples.judged(model.inputs, config).sample(0), "Python")
+    returned = list(by_name(first, outputs))
+
+    def run(values: list[Array]) -> list[Array]:
+        results = by_name(call(values), outputs)
+        return [expectations.as_computed(as_array(results[name])) for name in returned]
+
+    is_ordered = len(returned) > 1 and not isinstance(first, Mapping)
+    notes = [f"the function's results were taken to be {', '.join(returned)}, in that order"] if is_ordered else []
+    return _references.chosen(replace(model, outputs=returned, run=run, notes=notes), config)
+
+
+@contextlib.contextmanager
+def registered(function: Callable[..., Any], inputs: Any, folder: Path) -> Iterator[Path]:
+    """The file that stands for the function in REFERENCE_MODEL. Its bytes are new each time, so no cache serves it."""
+    file = folder / f"reference{model_files.FUNCTION_SUFFIX}"
+    file.write_bytes(os.urandom(16))
+    source.FUNCTIONS[file] = partial(as_reference, function, list(inputs) if isinstance(inputs, Mapping) else [])
+    try:
+        yield file
+    finally:
+        del source.FUNCTIONS[file]
