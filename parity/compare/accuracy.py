@@ -131,10 +131,10 @@ def judge(accuracy: Accuracy, max_drop: float, guessing: float) -> Finding:
         found = f"loses {number(accuracy.drop, max_drop)} points of accuracy on {samples} ({sides})"
         return Finding("fail", f"{found}, and MAX_DROP allows {max_drop:g}.")
     if accuracy.samples < needed:
-        remedy = f"it takes {needed:,} to show that the drop is within MAX_DROP={max_drop:g}, so give more"
-        return Finding("inconclusive", f"has only {samples} ({sides}); {remedy}.")
+        remedy = f"It takes {needed:,} to show that the drop is within MAX_DROP={max_drop:g}, so give more"
+        return Finding("inconclusive", f"has only {samples} ({sides}). {remedy}.")
     if is_blind or accuracy.reference - guessing <= max_drop:
         found = f"is {accuracy.reference:.2f}% right in the reference, and a constant answer would be {guessing:.2f}%"
-        remedy = "check that the labels, their order and the preprocessing fit the model" if is_blind else "lower it"
-        return Finding("inconclusive", f"{found}, so MAX_DROP={max_drop:g} cannot show a fault; {remedy}.")
+        remedy = "Check that the labels, their order and the preprocessing fit the model" if is_blind else "Lower it"
+        return Finding("inconclusive", f"{found}, so MAX_DROP={max_drop:g} cannot show a fault. {remedy}.")
     return Finding("pass", f"keeps its accuracy within MAX_DROP={max_drop:g} ({sides}).")

@@ -21,18 +21,18 @@ LOWEST_SCORES = 5  # that show how fine the steps of a side's scores are
 STEADY = 0.9  # the share of boxes that have to move the same way
 SHIFT = 0.2  # of the limit on a box's move, when nearly all boxes move by it together
 # Faults in the order of a box's numbers, and the order that undoes each.
-REORDERINGS = {"x and y are swapped": [1, 0, 3, 2], "their numbers come as x1, x2, y1, y2": [0, 2, 1, 3]}
+REORDERINGS = {"x and y are swapped": [1, 0, 3, 2], "the numbers come as x1, x2, y1, y2": [0, 2, 1, 3]}
 
 
 @dataclass(frozen=True)
 class Decision:
     verdict: str
-    message: str  # continues a sentence that starts with an output's name
+    message: str  # Its first sentence starts with an output's name and says what is wrong, and the next what to do.
     cause: str | None = None
 
 
 def fails(what: str, remedy: str, cause: str | None = None) -> Decision:
-    return Decision("fail", f"gives other detections than the reference: {what}; {remedy}.", cause)
+    return Decision("fail", f"gives other detections than the reference: {what}. {remedy}.", cause)
 
 
 def allowed_rate(precision: Precision) -> float:
@@ -75,7 +75,7 @@ def scores_keep_their_scale(case: Comparison) -> Decision | None:
         limit = min(limit, rules.FP16.gain)
     if abs(change) > limit:
         what = f"the scores are {1 + change:.4g} times the reference's"
-        return fails(what, "check how they are dequantised and activated", "scale")
+        return fails(what, "Check how they are dequantised and activated", "scale")
     return None
 
 
@@ -83,7 +83,7 @@ def boxes_keep_their_place(case: Comparison) -> Decision | None:
     for moves in case.box_moves.T:
         if is_steady(moves) and (shift := abs(float(median(moves)))) > SHIFT * case.limits.box:
             what = f"the boxes all move the same way, by {100 * shift:.3g}% of their size"
-            return fails(what, "check the anchors and how boxes are decoded")
+            return fails(what, "Check the anchors and how boxes are decoded")
     return None
 
 
@@ -98,7 +98,7 @@ def same_threshold(case: Comparison) -> Decision | None:
         if min((other < reach).sum(), len(other) - len(own)) >= FEWEST_FOR_A_PATTERN:
             what = f"its lowest score is {got.min():.3g} and the reference's {wanted.min():.3g}"
             counts = f"it finds {len(got):,} boxes and not {len(wanted):,}"
-            return fails(f"{what}, and {counts}", "check the score threshold and the most boxes allowed")
+            return fails(f"{what}, and {counts}", "Check the score threshold and the most boxes allowed")
     return None
 
 
@@ -135,16 +135,16 @@ def few_boxes_differ(case: Comparison) -> Decision | None:
         return None
     found = differences(case)
     if rate and case.judged and decisions.chance_of_at_least(case.faults, case.judged, rate) > 0.05:
-        doubt = f"which is too near the {rate:.1%} that rounding may change; give more pictures"
+        doubt = f"which is too near the {rate:.1%} that rounding may change. Give more pictures"
         return Decision("inconclusive", f"gives other detections than the reference: {found}, {doubt}.")
     if what := reordering(case):
-        return fails(found, f"{what}, so put the numbers of a box in the reference's order", "layout")
+        return fails(found, f"In the engine's boxes {what}, so put them in the reference's order", "layout")
     if is_padded(case):  # LiteRT 2.4.1 does so for tf.image.non_max_suppression.
         remedy = "have the model pad the list itself and give its count, as NonMaxSuppressionV4 does"
-        return fails(found, f"the engine fills its list with copies of one box, so {remedy}")
+        return fails(found, f"The engine fills its list with copies of one box, so {remedy}")
     if offset := class_offset(case):
-        return fails(found, f"the classes are off by {offset:+g}, so check whether the background counts as one")
-    return fails(found, "check the score threshold, the suppression of overlaps and the layers before them")
+        return fails(found, f"The classes are off by {offset:+g}, so check whether the background counts as one")
+    return fails(found, "Check the score threshold, the suppression of overlaps and the layers before them")
 
 
 def no_class_is_lost(case: Comparison) -> Decision | None:
@@ -156,7 +156,7 @@ def no_class_is_lost(case: Comparison) -> Decision | None:
         lost.update(picture.pairs.expected.classes[picture.expected == "unmatched"].tolist())
     for label, count in lost.most_common():
         if count >= FEWEST_OF_A_CLASS and count > sure[label] / 2:
-            return fails(f"class {label:g} loses {count} of its {sure[label]} boxes", "check the class scores")
+            return fails(f"class {label:g} loses {count} of its {sure[label]} boxes", "Check the class scores")
     return None
 
 
@@ -165,8 +165,8 @@ def something_is_detected(case: Comparison) -> Decision | None:
         return None
     where = f"in {count_of(len(case.pictures), 'picture')}"
     what = "only boxes at its score threshold" if case.total else "nothing"
-    remedy = "give pictures with clear objects in them as INPUT_DATA"
-    return Decision("inconclusive", f"has nothing to compare, since the reference detects {what} {where}; {remedy}.")
+    remedy = "Give pictures with clear objects in them as INPUT_DATA"
+    return Decision("inconclusive", f"has nothing to compare, since the reference detects {what} {where}. {remedy}.")
 
 
 CHECKS: list[Callable[[Comparison], Decision | None]] = [

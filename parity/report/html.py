@@ -9,6 +9,7 @@ from parity.core import values as key_values
 from parity.core.records import WORST_FIRST, Output, Report
 from parity.core.scores import BY_DETECTIONS
 from parity.report import files, terminal
+from parity.report.answers import answers
 from parity.report.page import boxes, classes, layers, markup, pictures, provenance, repair, samples, values
 from parity.report.page.pictures import Series
 from parity.report.page.style import STYLE
@@ -21,9 +22,19 @@ def heading(verdict: str) -> str:
 
 
 def opening(report: Report) -> str:
-    rows = [("What is wrong", markup.text(report.message))]
-    html = heading(report.verdict) + markup.paragraph(terminal.title(report), "quiet")
-    return f'{html}<div class="answers">{markup.terms(rows)}</div>'
+    given = answers(report)
+    rows = [
+        ("What is wrong" if given.verdict == "fail" else "Result", markup.text(given.what)),
+        ("Likely cause" if given.verdict == "fail" else "What to do", markup.text(given.cause)),
+        ("Run next", given.command and markup.code(given.command)),
+    ]
+    html = f'{heading(given.verdict)}<div class="answers">{markup.terms(rows)}</div>'
+    return html + markup.paragraph(terminal.title(report), "quiet")
+
+
+def output_table(outputs: list[Output]) -> str:
+    legend = "".join(markup.paragraph(markup.sentence(line), "quiet") for line in terminal.legend(outputs))
+    return markup.section("Outputs", markup.table(terminal.rows(outputs)) + legend)
 
 
 def one_sample(report: Report, output: Output, at: int, actual: Series, expected: Series, inputs: Series) -> str:
@@ -33,12 +44,12 @@ def one_sample(report: Report, output: Output, at: int, actual: Series, expected
     is_batch = len(wanted.shape) > 1 and output.worst and output.worst.sample == at
     row = output.worst.index[0] if output.worst and is_batch else 0
     figures = [markup.figure(pictures.input_image(inputs, at, row), "The input")]
-    if classes.is_classifier(output):
+    if classes.has_row_of_scores(output, report.accuracy):
         accuracy = report.accuracy
         name_of = accuracy.name_of if accuracy and accuracy.output == output.name else str
         figures.append(classes.top_classes(got, wanted, row, name_of))
     else:
-        figures += values.figures(got, wanted, row, holds_classes=output.top1 is not None)
+        figures += values.figures(got, wanted, row, holds_classes=bool(output.classifier))
     which = f"sample {at}"
     if output.corner and at == output.worst_sample:
         which = f"the corner case with {output.corner}"
@@ -59,7 +70,7 @@ def by_sample(report: Report, actual: Series, expected: Series, inputs: Series) 
         if report.coverage and 0 < report.coverage.real <= output.worst_sample:  # The user's own says more to them.
             shown.append(int(errors[: report.coverage.real].argmax()))
         html += "".join(one_sample(report, output, at, actual, expected, inputs) for at in shown)
-        if classes.is_classifier(output) and not report.accuracy:
+        if classes.has_row_of_scores(output, report.accuracy) and not report.accuracy:
             changes += classes.without_labels(output, got, wanted, inputs)
     if len(drawn) > MOST_OUTPUTS_DRAWN:
         html += markup.paragraph(f"These are the worst {MOST_OUTPUTS_DRAWN} of {len(drawn)} outputs.", "quiet")
@@ -79,7 +90,7 @@ def render(report: Report, actual: Series, expected: Series, inputs: Series | No
     body += layers.section(report)
     if report.accuracy:
         body += classes.with_labels(report.accuracy, inputs)
-    body += markup.section("Outputs", markup.table(terminal.rows(report.outputs)))
+    body += output_table(report.outputs)
     return document(f"{report.verdict.upper()} {terminal.title(report)}", body + provenance.sections(report))
 
 

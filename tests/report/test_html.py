@@ -71,6 +71,11 @@ def test_names_stay_text_on_a_page_that_needs_nothing():
     assert page.words.count(name) >= 20
 
 
+def test_the_four_answers_come_first():
+    report = replace(judged(EXPECTED, EXPECTED), verdict="fail", message="y is off. It is BGR.", next_command="make x")
+    assert Page(report).words.startswith("FAIL What is wrong y is off. Likely cause It is BGR. Run next make x ")
+
+
 def test_one_bad_sample_in_a_thousand_is_named_and_red():
     expected = series(shape=(1, 3, 4), count=1000)
     actual = [values + np.float32(0.5 if at == 617 else 1e-6) for at, values in enumerate(expected)]

@@ -129,7 +129,7 @@ def section(found: Detections, count: int, names: list[str], expected: Series, i
         for sample, faults in found.differing:
             values[sample] += faults
         caption = "For each sample, the boxes that differ, without those at the threshold."
-        html += markup.figure(samples.chart(values, None, is_fault=True), caption)
+        html += markup.figure(samples.chart(values, None, is_fault=False), caption)
     if found.worst:
         html += worst_picture(found, found.worst, names, expected, inputs)
     return markup.section("Detections", html)

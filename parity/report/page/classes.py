@@ -31,9 +31,11 @@ class Shown:
     classes: dict[str, str]  # by who says so: the label, the reference or the engine
 
 
-def is_classifier(output: Output) -> bool:
-    """One row of scores for each row of the batch, as against one for each pixel or token."""
-    return output.top1 is not None and all(size == 1 for size in output.shape[1:-1])
+def has_row_of_scores(output: Output, accuracy: Accuracy | None) -> bool:
+    """A classifier's, for each row of the batch and not for each pixel or token."""
+    is_labelled = accuracy is not None and accuracy.output == output.name and output.dtype not in ("int32", "int64")
+    is_row = bool(output.shape) and output.shape[-1] > 1 and all(size == 1 for size in output.shape[1:-1])
+    return is_row and bool(output.classifier or is_labelled)
 
 
 def rows_of(tensor: Tensor) -> Array:

@@ -9,7 +9,7 @@ from parity.core.wording import number
 from parity.report.page import markup, pictures
 
 MOST_POINTS = 1500
-MOST_LISTED = 8
+MOST_LISTED = 12
 
 
 def scatter(actual: Array, expected: Array) -> str:
