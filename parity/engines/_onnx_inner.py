@@ -12,6 +12,7 @@ import numpy as np
 
 from parity.core.errors import Error, gist
 from parity.core.tensors import Array, Inner
+from parity.engines._onnx_session import runtime
 
 ADDED_ENDING = r"(:0)?(_quantized|_QuantizeLinear_Input)?$"
 Grid = tuple[float, int]  # a scale and a zero point
@@ -60,8 +61,7 @@ def grids(graph: Any) -> dict[str, Grid]:
 
 def open_session(model: Any, folder: Path, optimise: bool) -> Any:
     """For a changed copy of the model in that folder. Weights that are stored outside it stay where they are."""
-    import onnxruntime
-
+    onnxruntime = runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))

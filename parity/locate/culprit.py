@@ -89,7 +89,7 @@ def record_outputs(run: Run, structure: Structure, sample: int) -> None:
 
 def unexplained(run: Run, report: Report) -> str:
     """Why a fail has no culprit."""
-    worst, seen = report.decisive, next(recording.read(run.folder / "recordings"))
+    worst, seen = report.decisive, next(recording.read(run.folder))
     if worst.cause == "state":
         return "every op is right on a first run, so the fault lies in what the engine keeps between runs"
     position = report.outputs.index(worst)
@@ -115,6 +115,8 @@ def find(run: Run, report: Report) -> Location:
     worst = report.decisive
     if run.config.stands_in:
         return Location(finding="saved values stand in for the model, and they have no layers to compare")
+    if not (run.config.has_graph or engines.of_reference(run.config)):
+        return Location(finding="the reference is a Python function, which has no layers to compare")
     if records.reference_in(run.reference).stateful:
         return Location(finding="the model keeps state between samples, so its layers cannot be compared on one")
     sample, shows = worst.worst_sample, way_to_see(run, report)
@@ -142,7 +144,12 @@ def find(run: Run, report: Report) -> Location:
 
 
 def for_report(layers: list[Layer]) -> list[Layer]:
-    return [replace(layer, inputs=None, feeds=None, ops=None) for layer in layers]
+    """A tensor of a .tflite or .onnx reference may list several nodes."""
+    nodes = ([part for node in layer.nodes for part in node.split(";")] for layer in layers)
+    return [
+        replace(layer, nodes=listed, inputs=None, feeds=None, ops=None, miscalibrated=None)
+        for layer, listed in zip(layers, nodes, strict=True)
+    ]
 
 
 def location_of(run: Run, report: Report) -> Location:

@@ -5,11 +5,20 @@ They import TensorFlow only when called, so that the process that starts them ne
 
 from __future__ import annotations
 
+import importlib.util
+from pathlib import Path
+
 import numpy as np
 
 from parity.core import records, tensors, workdir
-from parity.core.findings import Structure
+from parity.core.errors import Error
+from parity.core.findings import Location, Structure
+from parity.core.keys import Config
+from parity.core.workdir import Run
 from parity.locate import diagnosis, recording
+from parity.locate.diagnosis import Question
+from parity.locate.network import Network
+from parity.locate.recording import Recording
 
 
 def write_structure(run_folder: str) -> None:
@@ -23,23 +32,48 @@ def write_structure(run_folder: str) -> None:
     records.write(run.folder / "structure.json", tensorflow_network.structure(frozen))
 
 
-def write_survey(run_folder: str, output: str, verdict: str) -> None:
-    """From the recordings in the run's folder. `output` is the place of the output whose verdict that is."""
+def network_of_file(config: Config, reference: Path) -> Network:
+    """Of REFERENCE_MODEL."""
+    file, listing = Path(str(config.reference_model)), records.listing_in(reference / "inputs")
+    if file.suffix.lower() == ".tflite":
+        from parity.locate import litert_network
+
+        return litert_network.network(file, records.reference_in(reference).signature, listing.names, listing.outputs)
+    if not importlib.util.find_spec("onnx"):
+        raise Error("reading the layers of an .onnx file takes the onnx package; install it")
+    from parity.locate import onnx_network
+
+    return onnx_network.network(file, listing.names, listing.outputs, tensors.load_sample(reference / "inputs", 0))
+
+
+def with_graph(run: Run, recordings: list[Recording], question: Question) -> Location:
+    """A TensorFlow model's culprit can be cut out as a reproducer, too."""
     from parity.locate import reproducer, tensorflow_network
     from parity.sources import loader
 
-    run = workdir.load(run_folder)
-    question = diagnosis.Question(records.conversion_in(run.converted).precision, int(output), verdict != "pass")
-    recordings = list(recording.read(run.folder / "recordings"))
     frozen = loader.load_as_run(run.config, run.reference).frozen()
     location, survey = diagnosis.diagnose(tensorflow_network.network(frozen), recordings, question)
     first = location.blamed[0] if location.blamed else None
     # A tensor that is only clipped or coarse does its harm further on, so alone it would show nothing.
-    if first and (first.own or 0) > diagnosis.own_limit(question.precision):
-        values = dict(zip(frozen.feeds, recordings[0].sample, strict=True))
-        folder = reproducer.write(run, frozen, first, values | {name: one.values for name, one in survey.shown.items()})
+    if first and first.inputs and (not first.loss or (first.own or 0) > diagnosis.own_limit(question.precision)):
+        values = {name: one.values for name, one in survey.shown.items()}
+        folder = reproducer.write(
+            run, frozen, first, values | dict(zip(frozen.feeds, recordings[0].sample, strict=True))
+        )
         tensors.save_npy(folder / "actual.npy", survey.shown[first.name].values)
         tensors.save_npy(folder / "expected.npy", survey.own[first.name])
+    return location
+
+
+def write_survey(run_folder: str, output: str, verdict: str) -> None:
+    """From the recordings in the run's folder. `output` is the place of the output whose verdict that is."""
+    run = workdir.load(run_folder)
+    precision = records.conversion_in(run.converted).precision
+    question, recordings = Question(precision, int(output), verdict != "pass"), list(recording.read(run.folder))
+    if run.config.has_graph:
+        location = with_graph(run, recordings, question)
+    else:
+        location = diagnosis.diagnose(network_of_file(run.config, run.reference), recordings, question)[0]
     records.write(run.folder / "survey.json", location)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ Compute = Callable[[list[Array], Sequence[str], dict[str, Array]], dict[str, Arr
 
 # The scopes that TensorFlow wraps around a saved model's own.
 WRAPPER = r"Func|(Stateful)?PartitionedCall(_\d+)*(:\d+)?"
+SIGNATURE = "serving_default_"  # before the name of its inputs
 PASSES_ON = {"Identity", "IdentityN"}
 
 
@@ -68,15 +69,20 @@ class Network:
 
     def labels(self, layers: dict[str, list[str]]) -> dict[str, str]:
         """The user's name for each layer, given its nodes: its scope, with the op if another layer shares the scope."""
-        paths = {name: own_path(self.leading(nodes)) or [name] for name, nodes in layers.items()}
+        leaders = {name: self.leading(nodes) for name, nodes in layers.items() if self.sources[name]}
+        paths = {name: own_path(leader) or [name] for name, leader in leaders.items()}
         scoped = [path for path in map(own_path, self.working(list(self.sources))) if len(path) > 1]
         if len({path[0] for path in scoped}) == 1 and any(len(path) > 2 for path in scoped):  # the model's own name
             paths = {name: path[1:] or path for name, path in paths.items()}
-        scopes = Counter(tuple(path[:-1]) for path in paths.values())
-        return {
-            name: "/".join(path[:-1] if path[:-1] and scopes[tuple(path[:-1])] == 1 else path)
-            for name, path in paths.items()
-        }
+        in_scope = defaultdict(list)
+        for name, path in paths.items():
+            in_scope["/".join(path[:-1])].append(name)
+        found = {name: "/".join(paths[name]) if name in paths else name.removeprefix(SIGNATURE) for name in layers}
+        for scope, names in in_scope.items():
+            main = [name for name in names if self.kinds[leaders[name]] not in self.fused] or names
+            if scope and len(main) == 1:
+                found[main[0]] = scope
+        return found
 
     def leading(self, nodes: list[str]) -> str:
         """The node that a layer is known by: the last that is more than an ending of the one before."""

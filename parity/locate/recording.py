@@ -63,8 +63,8 @@ def arrays_in(file: Path) -> list[Array]:
         return [archive[name] for name in archive.files]
 
 
-def read(folder: Path) -> Iterator[Recording]:
-    for file in sorted(folder.glob("*/list.json")):
+def read(run_folder: Path) -> Iterator[Recording]:
+    for file in sorted(run_folder.glob("recordings/*/list.json")):
         listed = disk.read_json(file)
         entries = zip(listed["tensors"], arrays_in(file.with_name("tensors.npz")), strict=True)
         every = [Inner(name, values, step, (float(low), float(high))) for (name, step, (low, high)), values in entries]

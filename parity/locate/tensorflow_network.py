@@ -17,7 +17,7 @@ from parity.sources import graph, simplify
 from parity.sources.graph import Graph, full, short
 
 FUSED = {"BiasAdd", "Add", "AddV2", "Sub", "Mul", "Relu", "Relu6", "Identity", "IdentityN", "Squeeze", "Reshape"}
-FUSED |= {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
+FUSED |= {"RealDiv", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
 FUSED |= {"FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs"}
 
 

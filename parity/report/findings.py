@@ -39,7 +39,8 @@ def culprit_line(layer: Layer) -> str:
 
 def nodes_line(layer: Layer) -> str:
     """For finding it in a graph viewer."""
-    nodes = ["/".join(node.split("/")[-2:]) for node in layer.nodes if not re.search(PLUMBING, node)] or [layer.title]
+    own = [re.sub(r".*PartitionedCall\w*/", "", node) for node in layer.nodes if not re.search(PLUMBING, node)]
+    nodes = ["/".join(node.split("/")[-2:]) for node in own] or [layer.title]
     return "  its nodes: " + ", ".join(nodes if len(nodes) <= 6 else [*nodes[:3], "...", *nodes[-2:]])
 
 

@@ -17,8 +17,15 @@ from parity.locate.repair.trials import Trial, Trials
 MOST_TRIALS = 9  # With the one at fp32, that makes ten conversions.
 MOST_ROUNDS = 4  # of keeping more layers float
 WIDER = ("int16", "dynamic")
+SLIGHT = 0.1  # of the largest effect
 CLEARLY = 0.8  # An error counts as smaller if it falls to this share.
 MOST_GIVEN_BACK = 1.5  # times the error, that pruning may cost while the result is near its limit
+
+
+def miscalibration(location: Location) -> float:
+    """The largest effect of a range that does not fit its values, as a share of the largest of all; 1 if unknown."""
+    top = max((layer.effect or 0 for layer in location.layers), default=0)
+    return max((layer.effect or 0 for layer in location.layers if layer.miscalibrated), default=0) / top if top else 1
 
 
 @dataclass
@@ -36,12 +43,9 @@ class Search:
         """Calibrating on a guess at the inputs would only make the guess pass."""
         return bool(self.trials.parts.real or self.config.input_range)
 
-    def may_recalibrate(self, location: Location) -> bool:
-        """Whether the ranges come from other data than the inputs, and some tensor suffers by its range."""
-        if not (self.config.calibrates and self.config.calibration_data and self.knows_the_inputs):
-            return False
-        top = max((layer.effect or 0 for layer in location.layers), default=0)
-        return not top or any(layer.miscalibrated and (layer.effect or 0) > top / 10 for layer in location.layers)
+    def may_recalibrate(self) -> bool:
+        """Whether the ranges come from other data than the inputs."""
+        return bool(self.config.calibrates and self.config.calibration_data and self.knows_the_inputs)
 
     def keeping(self, base: Trial, chosen: list[Mend]) -> Trial:
         entries = dict.fromkeys([*(self.config.keep_float or []), *float_layers.entries_of(chosen)])
@@ -108,11 +112,13 @@ class Search:
 
     def candidates(self, base: Trial, location: Location) -> Iterator[Trial]:
         """Those that pass on the samples searched. The caller asks for another if one fails on the rest."""
-        if self.may_recalibrate(location):
+        share = miscalibration(location)
+        if self.may_recalibrate() and share > SLIGHT:
             trial = self.trials.attempt(base.settings | {"CALIBRATION_DATA": self.trials.calibration(base)})
             if trial.passes:
                 yield trial
-            if trial.error(self.output) < CLEARLY * base.error(self.output):
+            is_better = trial.error(self.output) < CLEARLY * base.error(self.output)
+            if trial.conversion and (is_better or share >= float_layers.NOTABLE):  # Another loss may hide the gain.
                 base, location = trial, self.trials.locate(trial)
         # A file that is nearer to the float one's size than to the quantised one's costs more than wider activations.
         large, most_bytes = [], max((base.bytes + self.float_bytes) / 2, 1.25 * base.bytes)

@@ -1,0 +1,127 @@
+"""`make repair`: each of its remedies, what it refuses, and the example."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from parity.core.findings import Layer
+from parity.core.paths import HOME
+from parity.locate.repair import float_layers, parts
+from tests.locate.models import converted, pictures, uneven_graph
+from tests.support.graphs import network, uneven
+
+
+def with_data(tmp_path, factor=300, top=1.0):
+    return [
+        f"TF_MODEL_FILE_PATH={uneven_graph(tmp_path, factor)}",
+        f"INPUT_DATA={pictures(tmp_path / 'real.npy', 24)}",
+        f"CALIBRATION_DATA={pictures(tmp_path / 'calibration.npy', 24, top, seed=1)}",
+        "PRECISION=int8",
+    ]
+
+
+def repaired(parity, *words):
+    """The settings that a repair gives, after checking that they make the same file again, and that it passes."""
+    ended = parity(*words, target="repair")
+    assert (ended.status, ended.verdict) == (0, "pass"), ended.text
+    found = ended.report["repaired"]
+    assert found["after"]["bytes"] == Path(found["model"]).stat().st_size
+    again = parity(*words, *map("=".join, found["settings"].items()))
+    assert again.verdict == "pass" and again.report["hashes"]["converted"] == ended.report["hashes"]["converted"]
+    return found["settings"]
+
+
+@pytest.mark.parametrize("engine", ["litert", "onnx"])
+def test_the_writer_and_the_reader_of_a_coarse_tensor_stay_float(parity, tmp_path, engine):
+    settings = repaired(parity, *with_data(tmp_path), f"ENGINE={engine}")
+    assert settings == {"PRECISION": "int8", "KEEP_FLOAT": "stem,spatial"}
+
+
+@pytest.mark.parametrize("top", [0.2, 100])
+def test_a_calibration_that_does_not_fit_is_replaced_by_samples_that_are_not_judged(parity, tmp_path, top):
+    settings = repaired(parity, *with_data(tmp_path, 1, top))
+    assert settings.keys() == {"PRECISION", "CALIBRATION_DATA"}
+    saved = [np.load(file) for file in sorted(Path(settings["CALIBRATION_DATA"]).iterdir())]
+    assert np.array_equal(np.concatenate(saved), np.load("real.npy")[1::2])
+
+
+def test_both_at_once(parity, tmp_path):
+    settings = repaired(parity, *with_data(tmp_path, top=0.2))
+    assert settings["KEEP_FLOAT"] == "stem,spatial" and "CALIBRATION_DATA" in settings
+
+
+def test_integers_in_and_out_stay_so(parity, tmp_path):
+    assert repaired(parity, *with_data(tmp_path), "INTEGER_IO=1") == {"PRECISION": "int16"}
+
+
+@pytest.mark.parametrize("engine", ["litert", "onnx"])
+def test_from_a_file_as_the_reference_and_generated_samples(parity, tmp_path, engine):
+    model = f"TF_MODEL_FILE_PATH={uneven_graph(tmp_path)}"
+    reference = converted(parity, "float.onnx" if engine == "onnx" else "float.tflite", model, f"ENGINE={engine}")
+    settings = repaired(parity, "TF_MODEL_FILE_PATH=", f"REFERENCE_MODEL={reference}", "PRECISION=int8")
+    assert settings["KEEP_FLOAT"] == "stem,spatial"
+
+
+def test_a_supplied_file_is_replaced(parity, tmp_path):
+    words = with_data(tmp_path)
+    file = converted(parity, "theirs.tflite", *words)
+    settings = repaired(parity, *words[:2], f"CONVERTED_MODEL={file}")
+    assert settings == {"PRECISION": "int8", "CONVERTED_MODEL": "", "KEEP_FLOAT": "stem,spatial"}
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [(["TOLERANCE=1e-4"], "No repair was found"), (["TOLERANCE=1e-12"], "It fails at fp32 too")],
+)
+def test_no_limit_is_loosened(parity, tmp_path, words, said):
+    ended = parity(*with_data(tmp_path), *words, target="repair")
+    assert ended.status and ended.verdict == "fail" and said in ended.report["message"], ended.text
+    assert "repaired" not in ended.report and ended.text.count("\ntrial ") <= 9
+
+
+def test_a_calibration_is_not_replaced_by_a_guess(parity, tmp_path):
+    words = [word for word in with_data(tmp_path, 1, 0.2) if not word.startswith("INPUT_DATA")]
+    ended = parity(*words, target="repair")
+    assert ended.verdict == "fail" and "give real ones in INPUT_DATA" in ended.report["message"], ended.text
+
+
+def test_nothing_to_repair_and_other_engines(parity, tmp_path):
+    ended = parity(*with_data(tmp_path, 1), target="repair")
+    assert ended.status == 0 and "nothing to repair" in ended.text and "repaired" not in ended.report
+    model = f"TF_MODEL_FILE_PATH={network(tmp_path, 'g.pb', middle=uneven)}"
+    parity(model, "ENGINE=mnn", target="repair").assert_error("ENGINE=litert and ENGINE=onnx")
+
+
+@pytest.mark.parametrize("count", [2, 3, 16, 599, 600, 5000])
+@pytest.mark.parametrize("needed", [0, 300, 500])
+@pytest.mark.parametrize("odd_ones_calibrate", [False, True])
+def test_at_least_half_of_the_samples_are_judged_and_none_of_them_searched(count, needed, odd_ones_calibrate):
+    searched, judged = parts.divide(count, needed, odd_ones_calibrate)
+    assert searched and 2 * len(judged) >= count and not set(searched) & set(judged)
+    assert len(set(searched)) == len(searched) and {*searched, *judged} <= set(range(count))
+    if odd_ones_calibrate:
+        assert not any(place % 2 for place in judged)
+    elif count >= needed + parts.FEWEST_SEARCHED:
+        assert len(judged) >= needed
+
+
+def test_a_name_that_would_keep_another_layer_float_is_not_used():
+    layers = [Layer("a", [], label="conv", ops=["conv/Relu"]), Layer("b", [], label="b[0]", ops=["b[0]/conv/Conv2D"])]
+    assert [float_layers.entries_for(layer, layers) for layer in layers] == [["conv/Relu"], ["b[[]0]"]]
+
+
+def test_the_example(parity, tmp_path):
+    folder = Path(shutil.copytree(HOME / "examples/uneven", tmp_path / "uneven"))
+    runpy.run_path(str(folder / "train.py"), run_name="__main__")
+    config = folder / "model.config"
+    ended = parity(f"CONFIG={config}", target="locate")
+    assert (ended.verdict, ended.report["cause"], ended.report["culprit"]["label"]) == ("fail", "coarse", "stem")
+    ended = parity(f"CONFIG={config}", target="repair")
+    before, after = (ended.report["repaired"][when]["accuracy"] for when in ("before", "after"))
+    assert ended.verdict == "pass" and ended.report["samples"] == 300 and before < 90 < 95 < after, ended.text
+    printed = [line for line in ended.text.splitlines() if line.startswith(("  PRECISION=", "  KEEP_FLOAT="))]
+    config.write_text("\n".join([config.read_text(), *printed]))
+    assert len(printed) == 2 and parity(f"CONFIG={config}").verdict == "pass"
