@@ -44,7 +44,7 @@ def way_to_see(run: Run, report: Report) -> str | None:
         not differs(report) or report.host_verdict != report.verdict
     ):  # The host would show nothing of what the device did.
         return None
-    shows = engines.shows(run.config)
+    shows = engines.shows(recording.on_cpu(run.config) if report.host_verdict == "fail" else run.config)
     if shows == "outputs" and run.config.converted_model:  # That takes a conversion of our own.
         return None
     return shows

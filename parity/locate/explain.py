@@ -13,13 +13,26 @@ from parity.core.keys import QUANTISED
 from parity.core.records import Output, Report
 from parity.core.workdir import Run
 from parity.locate import culprit, inspection
-from parity.steps import rerun
+from parity.steps import judge, rerun
 
 GROSS = 0.1  # of the spread; a misread input does at least that
 AT_FP32 = {
     "pass": "At fp32 it passes, so the precision is the cause.",
     "fail": "At fp32 it fails too.",
 }
+ON_CPU = {
+    "pass": "The same converted model passes on the CPU, so the fault lies with the GPU or its precision.",
+    "fail": "The same converted model fails on the CPU too, so look at the conversion first.",
+}
+
+
+def on_cpu(run: Run) -> str:
+    """The verdict on the same converted model, without this machine's GPU."""
+    try:
+        with rerun.other_run(run, run.given | {"BACKEND": ("cpu", [])}, same_conversion=True) as other:
+            return judge.judge(other).verdict
+    except Error:
+        return "error"
 
 
 def may_be_an_input_fault(run: Run, output: Output) -> bool:
@@ -53,6 +66,9 @@ def explain(run: Run, report: Report) -> Report:
         verdict, sentence = rerun.on_host(run)
         report = replace(report, host_verdict=verdict)
         sentences.append(sentence)
+    elif config.backend == "gpu":
+        report = replace(report, host_verdict=on_cpu(run))
+        sentences.append(ON_CPU.get(str(report.host_verdict), "On the CPU the same converted model gives no verdict."))
     if (
         records.conversion_in(run.converted).precision in ("fp16", *QUANTISED)
         and not config.converted_model

@@ -7,7 +7,7 @@ would otherwise take the comparison down with it.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -27,6 +27,11 @@ class Recording:
     sample: list[Array]  # the model's inputs
     inner: list[Inner]
     outputs: list[Inner]  # in the order of the reference's
+
+
+def on_cpu(config: Config) -> Config:
+    """This machine's GPU shows no tensors. If the CPU fails too, its tensors show the same fault."""
+    return replace(config, backend="cpu") if config.backend == "gpu" else config
 
 
 def record(config: Config, converted: Path, reference: Path, sample: int) -> Recording:
@@ -51,7 +56,7 @@ def write(run_folder: str, *samples: str) -> None:
     """The first samples of these, as many as fit."""
     run, elements = workdir.load(run_folder), 0
     for at, sample in enumerate(samples):
-        recording = record(run.config, run.converted, run.reference, int(sample))
+        recording = record(on_cpu(run.config), run.converted, run.reference, int(sample))
         save(run.folder / f"recordings/{at:03}", recording)
         elements += sum(one.values.size for one in recording.inner)
         if elements > MOST_ELEMENTS and at + 1 >= FEWEST_SAMPLES:

@@ -39,7 +39,7 @@ def test_inputs_outside_the_calibration_blame_no_layer(parity, tmp_path):
         converted(parity, file, model, f"ENGINE={engine}", "PRECISION=int8", f"CALIBRATION_DATA={narrow}")
         ended = parity(model, f"CONVERTED_MODEL={file}", target="locate")
         assert (ended.verdict, ended.report["cause"], culprits(ended)) == ("fail", "clipping", []), ended.text
-        assert "The input x is clipped: it was calibrated for -0.2" in ended.report["message"]
+        assert "The input x is clipped: it was calibrated for -0.199..0.2" in ended.report["message"]
 
 
 def test_a_tensor_that_is_clipped_though_the_input_is_not(parity, tmp_path):
@@ -64,6 +64,17 @@ def test_a_concat_of_boxes_and_scores(parity, tmp_path):
     ended = parity(f"TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}", "PRECISION=int8", target="locate")
     assert (ended.verdict, ended.report["cause"]) == ("fail", "coarse"), ended.text
     assert "rows" in culprits(ended) and "builds up" not in ended.text
+
+
+def test_a_branch_that_is_not_taken_and_is_infinite(parity, tmp_path):
+    """tf2onnx multiplies it by 0."""
+
+    def build(new):
+        x = new("x", [1, 4, 6])
+        tf.tanh(tf.where(tf.not_equal(x, 0), tf.math.log(tf.abs(x)), tf.zeros_like(x), name="odd"), name="y")
+
+    ended = parity(f"TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}", "ENGINE=onnx", target="locate")
+    assert (ended.verdict, culprits(ended)) == ("fail", ["odd"]) and "gives a NaN" in ended.text, ended.text
 
 
 def test_an_nms_that_gives_another_shape(parity, tmp_path):

@@ -83,7 +83,7 @@ def test_the_reproducer_shows_the_fault_and_goes_with_its_report(parity, tmp_pat
     again = [f"CONFIG={ended.report['reproducer']}/model.config", "REPORT=again.json"]
     assert "FAIL odd" in parity(*again).text and "PASS odd" in parity(*again, "ENGINE=litert").text
     ended = parity("ENGINE=onnx", target="locate")
-    assert (ended.verdict, ended.report["culprit"], len(ended.report["layers"])) == ("pass", None, 5)
+    assert (ended.verdict, ended.report["culprit"], len(ended.report["layers"])) == ("pass", None, 8)
     assert not (tmp_path / "report-reproducer").exists()
     parity("SEED=x").assert_error("SEED")
     assert not (tmp_path / "report.html").exists()

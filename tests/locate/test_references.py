@@ -56,8 +56,7 @@ def test_files_that_share_nothing_say_so(parity, tmp_path):
     sound = file_of(parity, network(tmp_path, "sound.pb"), "litert")
     other = file_of(parity, network(tmp_path, "other.pb", middle=lambda x: x * x, broken=every), "onnx")
     ended = located(parity, sound, f"CONVERTED_MODEL={without_names(other)}")
-    assert ended.verdict == "fail" and ended.report["finding"], ended.text
-    print(ended.text)
+    assert ended.verdict == "fail" and "cannot be paired" in ended.report["finding"], ended.text
 
 
 @pytest.mark.parametrize("engine", ["litert", "onnx"])
