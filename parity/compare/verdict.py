@@ -56,19 +56,22 @@ def hides_errors(case: Comparison) -> bool:
     if case.constant or count >= 32 or max(tensor.size for tensor in case.expected) > 128:
         return False
     if case.rule.name == "exact":
-        return metrics.differing <= count / 4
+        return not metrics.differing
     is_squashed = metrics.least >= 0 and metrics.extent <= 1
-    return is_squashed and case.rule.name == "auto" and max(case.rule.value(metrics), case.part_value) < case.rule.limit
+    return (
+        is_squashed
+        and case.rule.by_default
+        and case.rule.name == "auto"
+        and max(case.rule.value(metrics), case.part_value) < case.rule.limit
+    )
 
 
 def is_in_doubt(case: Comparison) -> bool:
     """Whether more samples might change the verdict. At fp32 a fault is far above rounding, and they would not."""
     rule = case.rule
-    if not rule.by_default or rule.precision.limit <= rules.FP32.limit:
-        return False
     if rule.precision.is_quantised and hides_errors(case):
         return True
-    if rule.name != "auto":
+    if not rule.by_default or rule.name != "auto" or rule.precision.limit <= rules.FP32.limit:
         return False
     value = max(replace(rule, peak_error=0).value(case.metrics), case.part_value)
     if not value < 2 * rule.limit:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parity.core import records
+from parity.core import progress, records
 from parity.core.errors import Error
 from parity.core.records import TensorInfo
 
@@ -140,11 +140,30 @@ def finish(folder: Path, names: Sequence[str], samples: int, **facts: Any) -> No
     records.write(folder / "tensors.json", {"format": 1, "samples": samples, "tensors": listed, **facts})
 
 
+def head_of(file: Path, length: int) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(length)
+
+
+def open_series(files: Iterable[Path]) -> list[Tensor]:
+    """Parsing a header takes far longer than reading it, so one that is like the last is not parsed again."""
+    found: list[Tensor] = []
+    last, header, size = None, b"", -1
+    for file in files:
+        if isinstance(last, Stored) and file.stat().st_size == size and head_of(file, len(header)) == header:
+            found.append(Stored(file, last.offset, last.shape, last.dtype))
+            continue
+        found.append(last := open_npy(file))
+        if isinstance(last, Stored):
+            header, size = head_of(file, last.offset), file.stat().st_size
+    return found
+
+
 def open_folder(folder: Path) -> dict[str, list[Tensor]]:
     """Every sample of every tensor, by name."""
     listing = records.listing_in(folder)
     return {
-        name: [open_npy(sample_file(folder, position, sample)) for sample in range(listing.samples)]
+        name: open_series(sample_file(folder, position, sample) for sample in range(listing.samples))
         for position, name in enumerate(listing.names)
     }
 
@@ -206,13 +225,13 @@ def run_samples(
 
     If it raises on a corner case, that one's outputs are saved empty: it is a difference to judge, and not an error.
     """
-    times, dtypes, corners = [], output_dtypes(reference), records.listing_in(reference / "inputs").corner_places
-    for at, values in enumerate(samples(reference / "inputs")):
+    times, dtypes, listing = [], output_dtypes(reference), records.listing_in(reference / "inputs")
+    for at, values in enumerate(progress.counted(samples(reference / "inputs"), listing.samples, "running")):
         started = time.perf_counter()
         try:
             results = [np.asarray(result) for result in compute(values)]
         except Exception as problem:
-            if at not in corners or isinstance(problem, OSError | MemoryError):
+            if at not in listing.corner_places or isinstance(problem, OSError | MemoryError):
                 raise
             print(f"sample {at} was refused: {problem}")
             results = [np.empty(0, dtype) for dtype in dtypes]

@@ -158,6 +158,13 @@ def without_zeros(inputs: list[Input], values: list[Array]) -> list[Array]:
     ]
 
 
+def with_something_unmasked(one: Input, values: Array) -> Array:
+    """No sequence is all padding, and models do not expect one that is."""
+    if not (one.spec.is_mask and one.varies and values.ndim and values.shape[-1] > 1):
+        return values
+    return np.where(values.any(-1, keepdims=True) | (np.arange(values.shape[-1]) > 0), values, np.ones_like(values))
+
+
 def candidates(inputs: list[Input], seed: int) -> Iterator[tuple[Corner, list[list[Array]]]]:
     """Each corner case, with the samples to try for it in turn until the model takes one."""
     for at, (corner, make) in enumerate(CORNERS):
@@ -166,4 +173,5 @@ def candidates(inputs: list[Input], seed: int) -> Iterator[tuple[Corner, list[li
         if any(value is not None for value in made):
             pairs = zip(inputs, made, strict=True)
             values = [np.asarray(one.ordinary if new is None else new, one.spec.dtype) for one, new in pairs]
+            values = list(map(with_something_unmasked, inputs, values))
             yield corner, [values, without_zeros(inputs, values)]

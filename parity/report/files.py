@@ -13,7 +13,7 @@ from pathlib import Path
 from parity.core import disk, process, records
 from parity.core.errors import Error, Reported, as_error
 from parity.core.records import Matrix, Report
-from parity.core.wording import printable
+from parity.core.wording import printable, verdict_word
 
 # First lines, by which what lies beside a report is known to be Parity's.
 PAGE_MARK = "<!doctype html><!-- Parity's report -->"
@@ -149,5 +149,5 @@ def errors(record: Path | None = None) -> Iterator[Ending]:
             with contextlib.suppress(OSError):
                 write(ending.file, Report(message=str(error), cause=error.cause, notes=notes, settings=ending.settings))
             print_notes(ending.notes)
-            print("ERROR", printable(str(error)), file=sys.stderr)
+            print(verdict_word("error", sys.stderr), printable(str(error)), file=sys.stderr)
         raise Reported from None

@@ -20,7 +20,8 @@ TO_MIDDLE = {"Round": 0, "Rint": 0, "Floor": -0.5, "Ceil": 0.5}  # of the whole 
 @dataclass(frozen=True)
 class Choice:
     kind: str  # "index": the scores' last axis is chosen along; "flag": they are above or below 0; or "rounding"
-    scores: Any  # a tensor of the loaded graph
+    # Tensors of the loaded graph. After a softmax or a sigmoid, the probabilities may tie and so may the logits.
+    scores: list[Any]
 
     def margins(self, scores: Array, actual: Array, expected: Array) -> Array:
         """For each element, how far the scores would have to move for the engine's answer to be the right one."""
@@ -36,6 +37,13 @@ class Choice:
         return np.where(valid, gaps.reshape(-1), np.inf)
 
 
+def logits_of(tensor: Any, squashing: tuple[str, ...]) -> list[Any]:
+    """What went into the op that made this tensor, if it is one of those."""
+    if tensor.op.type in ("Identity", "IdentityN"):
+        return logits_of(tensor.op.inputs[tensor.value_index], squashing)
+    return [tensor.op.inputs[0]] if tensor.op.type in squashing else []
+
+
 def behind(tensor: Any) -> Choice | None:
     """Adds the ops that give the scores to the tensor's graph."""
     op = tensor.op
@@ -45,20 +53,24 @@ def behind(tensor: Any) -> Choice | None:
         source = op.inputs[0]
         found = behind(source)
         if not found and op.type == "Cast" and source.dtype.is_floating and tensor.dtype.is_integer:
-            return Choice("rounding", source - 0.5 * tf.sign(source))
+            return Choice("rounding", [source - 0.5 * tf.sign(source)])
         return found
     if not (op.inputs and op.inputs[0].dtype.is_floating):
         return None
     source = op.inputs[0]
     if op.type in ("ArgMax", "ArgMin") and source.shape.rank:
         axis, axes = int(tf.get_static_value(op.inputs[1])) % source.shape.rank, range(source.shape.rank)
-        return Choice("index", tf.transpose(source, [*(other for other in axes if other != axis), axis]))
+        order = [*(other for other in axes if other != axis), axis]
+        before = logits_of(source, ("Sigmoid", "Softmax") if axis == axes[-1] else ("Sigmoid",))
+        return Choice("index", [tf.transpose(scores, order) for scores in (source, *before)])
     if op.type == "TopKV2" and tensor.value_index == 1:
-        return Choice("index", source)
+        return Choice("index", [source, *logits_of(source, ("Sigmoid", "Softmax"))])
     if op.type in THRESHOLDS:
-        return Choice("flag", source - op.inputs[1])
+        level = op.inputs[1]
+        before = [logits - tf.math.log(level / (1 - level)) for logits in logits_of(source, ("Sigmoid",))]
+        return Choice("flag", [source - level, *before])
     if op.type in TO_MIDDLE:
-        return Choice("rounding", source + TO_MIDDLE[op.type])
+        return Choice("rounding", [source + TO_MIDDLE[op.type]])
     return None
 
 

@@ -23,8 +23,8 @@ class Nudged:
     def __init__(self, model: Runnable, load_afresh: Callable[[], Runnable], reference: Path, halved: bool) -> None:
         self.model, self.reference = model, reference
         listing, ranges = records.listing_in(reference / "inputs"), records.reference_in(reference).ranges
-        share = FP16_NUDGE if halved else FP32_NUDGE
-        self.steps = [share * max(map(abs, ranges.get(name, [0]))) for name in listing.names]
+        self.share = FP16_NUDGE if halved else FP32_NUDGE
+        self.sizes = [max(map(abs, ranges.get(name, [0]))) for name in listing.names]
         self.sequences = []  # With state, a sample's outputs follow from all the samples before it.
         for draw in range(DRAWS if model.stateful else 0):
             fresh = load_afresh() if draw else model
@@ -32,8 +32,10 @@ class Nudged:
 
     def inputs(self, sample: int, draw: int) -> list[Array]:
         random, found = np.random.default_rng([sample, draw]), []
-        for value, step in zip(tensors.load_sample(self.reference / "inputs", sample), self.steps, strict=True):
-            nudge = step * random.choice([-1, 1], value.shape) if value.dtype.kind == "f" else 0
+        for value, size in zip(tensors.load_sample(self.reference / "inputs", sample), self.sizes, strict=True):
+            nudge = 0
+            if value.dtype.kind == "f":
+                nudge = self.share * np.maximum(size, abs(np.nan_to_num(value))) * random.choice([-1, 1], value.shape)
             found.append(np.asarray(value + nudge, value.dtype))
         return found
 

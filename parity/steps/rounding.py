@@ -100,28 +100,30 @@ class Witness:
 
         return noise.Noisy(self.frozen, halved=self.precision.limit > rules.FP32.limit)
 
-    def scores(self, choice: Choice, sample: int) -> Array:
+    def scores(self, choice: Choice, sample: int) -> list[Array]:
         feeds = [f"{feed}:0" for feed in self.frozen.feeds]
         given = dict(zip(feeds, tensors.load_sample(self.inputs, sample), strict=True))
-        return np.asarray(self.session.run(choice.scores, given))
+        return list(map(np.asarray, self.session.run(choice.scores, given)))
 
     def near_ties(self, choice: Choice, sides: Sides, wanted: list[int]) -> Iterator[tuple[int, Array]]:
         """Flips are held to the limits of a float output: each to that of the largest error, and all to the RMS's."""
         from parity.sources import noise
 
-        if self.precision is rules.FP32 and noise.is_exact(self.frozen, [choice.scores]):
+        if self.precision is rules.FP32 and noise.is_exact(self.frozen, choice.scores):
             return  # The engine has the very same scores.
-        usual = spread_of([self.scores(choice, sample) for sample in range(min(self.ordinary, 8))], choice)
+        firsts = [self.scores(choice, sample) for sample in range(min(self.ordinary, 8))]
+        spreads = [spread_of(list(series), choice) for series in zip(*firsts, strict=True)]
         for sample in wanted:
             got, right = sides.arrays(sample)
             if got.shape != right.shape:
                 continue
-            scores = self.scores(choice, sample)
-            peak, rms = np.maximum(usual, spread_of([scores], choice)) * self.precision.limit
-            margins = choice.margins(scores.astype(float), got, right).reshape(right.shape)
-            near = (got != right) & (margins <= peak)
-            if np.square(np.maximum(margins[near], 0)).sum() <= (near.sum() + 4) * rms**2:  # A few may be unlucky.
-                yield sample, np.where(near, right, got)
+            for scores, usual in zip(self.scores(choice, sample), spreads, strict=True):
+                peak, rms = np.maximum(usual, spread_of([scores], choice)) * self.precision.limit
+                margins = choice.margins(scores.astype(float), got, right).reshape(right.shape)
+                near = (got != right) & (margins <= peak)
+                if np.square(np.maximum(margins[near], 0)).sum() <= (near.sum() + 4) * rms**2:  # A few may be unlucky.
+                    got = np.where(near, right, got)
+            yield sample, got
 
     def runs(self, sample: int) -> list[list[Array]]:
         return list(self.noisy.runs(tensors.load_sample(self.inputs, sample)))

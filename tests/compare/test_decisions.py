@@ -26,7 +26,7 @@ def overturned(count, wrong, classes=4):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize("classes", [20, 1000])
 def test_class_ids_off_by_one(precision, classes):
-    assert judged(detections(classes) + [0, 0, 0, 0, 0, 1], detections(classes), precision).verdict == "fail"
+    assert judged(detections(classes) + np.eye(6)[5], detections(classes), precision).verdict == "fail"
     alone = ids(classes, 8, 1, 10)
     assert judged(alone + 1, alone, precision).verdict == "fail"
     assert judged(alone, alone, precision).verdict == "pass"

@@ -80,7 +80,8 @@ def test_a_mask_gets_zeros_and_ones(judged, tmp_path):
 
     assert judged(one_function(tmp_path / "g.pb", attend, x=[1, 8], kept=([1, 8], tf.int32)))["y"]["verdict"] == "pass"
     samples = tensors.samples(judged.reference / "inputs")
-    assert set(np.unique([value for sample in samples for value in sample if value.dtype.kind == "i"])) == {0, 1}
+    masks = np.array([value for sample in samples for value in sample if value.dtype.kind == "i"])
+    assert set(np.unique(masks)) == {0, 1} and masks.any(-1).all()
 
 
 def normalised(x):

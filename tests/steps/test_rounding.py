@@ -56,15 +56,15 @@ def test_without_a_graph_a_few_flips_are_inconclusive(against):
     assert against(choose, lambda x: 4 - choose(x), [1, 64, 64, 3], "fp16", as_file=True)["verdict"] == "fail"
 
 
-def spectrum(x, floor=1e-7, halves=False):
+def spectrum(x, floor=1e-7, split=False):
     kernel = normal(512, 4096) / 20
-    sums = x[:, :256] @ kernel[:256] + x[:, 256:] @ kernel[256:] if halves else x @ kernel
+    sums = x[:, :100] @ kernel[:100] + x[:, 100:] @ kernel[100:] if split else x @ kernel
     return tf.math.log(tf.abs(sums) + floor)
 
 
 @pytest.mark.parametrize("as_file", [False, True])
 def test_a_model_that_magnifies_rounding(against, as_file):
-    sound = against(spectrum, lambda x: spectrum(x, halves=True), [16, 512], as_file=as_file, SAMPLES=24)
+    sound = against(spectrum, lambda x: spectrum(x, split=True), [16, 512], as_file=as_file)
     assert sound["verdict"] == "pass" and "magnifies rounding" in sound["note"]
     assert against(spectrum, lambda x: spectrum(x, 1e-4), [16, 512], as_file=as_file)["verdict"] == "fail"
 
@@ -95,3 +95,11 @@ def test_the_limit_follows_what_the_file_holds(against, judged):
 def test_int8_on_onnx_runtime_does_not_saturate(judged, tmp_path):
     model = one_function(tmp_path / "g.pb", lambda x: tf.tanh(x @ normal(64, 32) / 8), x=[1, 64])
     assert judged(model, ENGINE="onnx", PRECISION="int8")["y"]["max_abs_error"] < 0.1
+
+
+def test_a_few_sure_choices_do_not_settle_int8(judged, tmp_path):
+    def classify(x):
+        return tf.argmax(tf.nn.softmax(tf.nn.relu(x @ normal(20, 32)) @ normal(32, 10) / 2), -1)
+
+    output = judged(one_function(tmp_path / "g.pb", classify, x=[1, 20]), PRECISION="int8")["y"]
+    assert output["verdict"] == "pass" and judged.report.samples >= 160
