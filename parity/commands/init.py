@@ -25,8 +25,8 @@ ADVICE = """
 
 # litert, mnn, paddle, mace, onnx or mpspdz.
 ENGINE={engine}
-# local for this machine, or a device's cpu, gpu or dsp.
-RUNTIME=local
+# The cpu, gpu or dsp of a phone or board; this machine if not set.
+#RUNTIME=cpu
 # fp32, fp16, int8, dynamic or int16.
 #PRECISION=int8
 """

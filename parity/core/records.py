@@ -13,7 +13,7 @@ from parity.core import disk
 from parity.core.fields import ABSENT, Absent, optional
 from parity.core.findings import Layer, Repaired
 from parity.core.scores import Accuracy, Detections
-from parity.core.wording import count_of, show_shape
+from parity.core.wording import count_of, show_range, show_shape
 
 Record = TypeVar("Record")
 WORST_FIRST = ("fail", "error", "inconclusive", "pass")
@@ -217,7 +217,7 @@ class Coverage:
             text += f" and {count_of(self.corners, 'corner case')}"
         inputs = []
         for name, shapes in self.shapes.items():
-            values = " in {:.3g}..{:.3g}".format(*self.ranges[name]) if name in self.ranges else ""
+            values = f" in {show_range(*self.ranges[name])}" if name in self.ranges else ""
             inputs.append(f"{name}{values} at {' and '.join(map(show_shape, shapes))}")
         return f"{text}, with {', '.join(inputs)}"
 

@@ -31,6 +31,10 @@ def show_shape(shape: Sequence[int | None]) -> str:
     return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
 
 
+def show_range(low: float, high: float) -> str:
+    return "..".join(f"{end:.0f}" if 1000 <= abs(end) < 1e9 else f"{end:.3g}" for end in (low, high))
+
+
 def count_of(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -22,7 +22,7 @@ MEANINGS = {
     "cosine": "the lowest cosine similarity of a sample",
     "exact": "the largest difference; whole numbers have to be equal",
     BY_ACCURACY: "the drop in accuracy, in percentage points",
-    BY_DETECTIONS: "the share of the boxes that are missing or extra",
+    BY_DETECTIONS: "the share of the boxes that are missing, extra, of another class or too far off",
 }
 
 

@@ -17,7 +17,7 @@ MESSAGE = (
 
 def checked(run: Run, report: Report) -> Report:
     config, own = run.config, engines.of_reference(run.config)
-    if not own or config.stands_in or report.verdict != "pass":
+    if not own or config.stands_in or report.verdict != "pass" or run.is_probe:  # A retry at fp32 is meant to do that.
         return report
     same_back_end = (config.engine, config.runtime, config.backend or "cpu") == (own.engine, "local", "cpu")
     same_bytes = records.reference_in(run.reference).model == records.conversion_in(run.converted).sha256

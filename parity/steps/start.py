@@ -101,6 +101,11 @@ def files_read(file: str, given: config.Given) -> list[Path]:
     return found
 
 
+def place_in_table(assignment: str) -> int:
+    """Make hands its variables over in any order."""
+    return [*KEYS, name := assignment.partition("=")[0]].index(name)
+
+
 def start(file: str, *assignments: str) -> Path:
     """Gives the new run's folder. From here on the report says `error`, until a verdict replaces it."""
     given: config.Given = {}
@@ -113,7 +118,8 @@ def start(file: str, *assignments: str) -> Path:
         given = engines.with_engine(given)
         settings = config.build(given)
         check(settings)
-        return workdir.begin(given, settings.build_dir, ending.notes, {"CONFIG": file} | config.split(assignments))
+        typed = {"CONFIG": file} | config.split(sorted(assignments, key=place_in_table))
+        return workdir.begin(given, settings.build_dir, ending.notes, typed)
 
 
 def print_new_run(file: str, *assignments: str) -> None:
