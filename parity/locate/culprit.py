@@ -51,7 +51,7 @@ def way_to_see(run: Run, report: Report) -> str | None:
 
 
 def telling_samples(run: Run, report: Report) -> list[int]:
-    """The worst sample, and then in turn one of the next worst and an ordinary one."""
+    """The worst sample, the best, and then in turn one of the next worst and an ordinary one."""
     worst = report.decisive
     if report.verdict == "pass" and report.precision not in QUANTISED:
         return [worst.worst_sample]
@@ -61,8 +61,9 @@ def telling_samples(run: Run, report: Report) -> list[int]:
         actual, expected = (tensors.part(tensors.open_npy(file), 0, 2**16).astype(complex) for file in files)
         with np.errstate(all="ignore"):
             errors[sample] = np.nansum(abs(actual - expected)) if actual.shape == expected.shape else np.inf
-    in_turn = zip(sorted(errors, key=lambda sample: -errors[sample]), errors, strict=True)
-    return list(dict.fromkeys([worst.worst_sample, *itertools.chain(*in_turn)]))[:MOST_RECORDED]
+    worst_first = sorted(errors, key=lambda sample: -errors[sample])
+    in_turn = itertools.chain(*zip(worst_first, errors, strict=True))
+    return list(dict.fromkeys([worst.worst_sample, *worst_first[-1:], *in_turn]))[:MOST_RECORDED]
 
 
 def record_tensors(run: Run, report: Report) -> None:

@@ -9,11 +9,10 @@ import numpy as np
 from parity.compare import rules
 from parity.core.findings import QUANTISED_OWN_LIMIT, Cause, Layer, Location
 from parity.core.keys import QUANTISED
-from parity.locate import effects
+from parity.locate import effects, pairing
 from parity.locate.effects import Effects
 from parity.locate.network import Network
 from parity.locate.own_error import Survey
-from parity.locate.pairing import Pairing
 from parity.locate.recording import Recording
 
 # The most that a sound op is off by, given the engine's own inputs.
@@ -74,15 +73,15 @@ def stretch_finding(network: Network, survey: Survey, first: Layer) -> str | Non
 
 
 def diagnose(network: Network, recordings: list[Recording], question: Question) -> tuple[Location, Survey]:
-    """The first recording is of the sample that went most wrong."""
+    """The first recording is of the sample that went most wrong, and the second of the one that went least."""
     limit = own_limit(question.precision)
     with np.errstate(all="ignore"):
-        survey = Pairing(network, recordings[0], limit).best()
+        alike = [one for one in recordings if len(one.inner) == len(recordings[0].inner)]
+        survey = pairing.paired(network, alike, limit)
         output, is_quantised = network.fetches[question.output], limit > OWN_LIMITS["fp16"]
         # A fault in a small part of a tensor hides below the limit at any precision, and shows only by its effect.
         found = None
         if output in survey.shown and (is_quantised or (question.failed and not survey.over(limit))):
-            alike = [one for one in recordings if len(one.inner) == len(recordings[0].inner)]
             found = effects.measure(network, alike, survey, output, NOISE * limit if is_quantised else 0)
     layers = found.layers if found else survey.layers
     faulty = sorted((layer for layer in layers if (layer.own or 0) > limit), key=lambda layer: -(layer.own or 0))

@@ -24,6 +24,7 @@ from parity.locate.recording import Recording
 
 GLIMPSE = 512  # elements, that are compared to choose among candidates
 FEWEST_ELEMENTS = 4  # Smaller tensors match by chance.
+MOST_SUSPECTS = 8  # that are tested for a wrong name
 MOST_TRIALS = 24  # for one faulty op
 
 
@@ -96,14 +97,20 @@ class Pairing:
             place for place, one in enumerate(self.recording.inner) if not any(is_copy(one.values, end) for end in ends)
         ]
 
+    def only_ends_an_output(self, node: str | None) -> bool:
+        while node and node not in self.network.fetches:
+            node = self.network.fused_into.get(node)
+        return bool(node)
+
     def by_name(self) -> dict[str, Pair]:
         """Of several tensors that bear one node's name, the closest counts."""
         names, claims = Names(self.network), defaultdict(list)
-        for place in self.inner_places:
+        shape_of = {name: squeezed(values.shape) for name, values in self.truth.items()}
+        for place, one in enumerate(self.recording.inner):
             shapes = {squeezed(view.shape) for _, view in self.views(place)}
-            fitting = {name for name, values in self.truth.items() if squeezed(values.shape) in shapes}
-            node = names.node_for(self.tensors[place].name, fitting.__contains__)
-            if node and (pair := self.closest_view(place, node)):
+            node = names.node_for(one.name, {name for name, shape in shape_of.items() if shape in shapes}.__contains__)
+            is_an_end = place not in self.inner_places and (one.step or self.only_ends_an_output(node))
+            if node and not is_an_end and (pair := self.closest_view(place, node)):
                 claims[node].append(pair)
 
         def distance(node: str, pair: Pair) -> float:
@@ -181,12 +188,28 @@ class Pairing:
                 return self.past_faults(trial)
         return survey
 
+    def without_misnamed(self, survey: Survey) -> Survey:
+        """A tensor that bears the name of another node than it holds makes two ops look wrong: that node and its user.
+
+        It goes if that clears both. Converters rewrite flags and indices freely, so one of those goes in any case.
+        """
+        for suspect in survey.over(self.limit)[:MOST_SUSPECTS]:
+            over = survey.over(self.limit)
+            if suspect.name not in self.ends and any(suspect.name in (layer.inputs or []) for layer in over):
+                trial = self.survey({name: pair for name, pair in survey.pairs.items() if name != suspect.name})
+                if len(trial.over(self.limit)) <= len(over) - 2 or self.truth[suspect.name].dtype.kind != "f":
+                    survey = trial
+        return survey
+
     def best(self) -> Survey:
         """Names decide, unless more of the engine's ops turn out to be right without them."""
         named = self.by_name()
-        survey = self.past_faults(self.survey(named | self.ends))
+        survey = self.past_faults(self.without_misnamed(self.survey(named | self.ends)))
         if named and survey.over(self.limit):
-            survey = max(survey, self.past_faults(self.survey(self.ends)), key=self.soundness)
+            return max(survey, self.past_faults(self.survey(self.ends)), key=self.soundness)
+        return survey
+
+    def with_names(self, survey: Survey) -> Survey:
         labels = self.network.labels({layer.name: layer.nodes for layer in survey.layers})
         ops = self.engines_names(survey)
         layers = [replace(layer, label=labels[layer.name], ops=ops[layer.name]) for layer in survey.layers]
@@ -203,3 +226,13 @@ class Pairing:
                 names += self.network.working(layer.nodes)[-1:]
             found[layer.name] = [part for name in names for part in name.split(";")]
         return found
+
+
+def paired(network: Network, recordings: list[Recording], limit: float) -> Survey:
+    """The survey of the first recording. Its tensors are paired on the second, on which less goes wrong."""
+    pairing = Pairing(network, recordings[min(1, len(recordings) - 1)], limit)
+    survey = pairing.best()
+    if len(recordings) > 1:
+        pairing = Pairing(network, recordings[0], limit)
+        survey = pairing.survey(survey.pairs)
+    return pairing.with_names(survey)
