@@ -15,7 +15,7 @@ inputs = random.normal(size=(20, 16)).astype("float32")
 
 
 def original(x: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.tanh(x @ weights / 4)
+    return np.asarray(np.tanh(x @ weights / 4))
 
 
 ported = tf.function(lambda x: tf.tanh(x @ weights / 4)).get_concrete_function(tf.TensorSpec([1, 16]))

@@ -105,8 +105,12 @@ def ports(loaded: Any) -> tuple[list[Port], list[Port]]:
     if len(signatures) > 1:
         raise Error(f"The .tflite has several signatures; set SIGNATURE to one of: {', '.join(signatures)}.")
 
+    taken: set[tuple[str, str]] = set()
+
     def port(side: str, detail: dict[str, Any]) -> Port:
         keys = [key for one in signatures.values() for key, index in one[side].items() if index == detail["index"]]
+        keys.sort(key=lambda key: (side, key) in taken)  # A tensor that is listed twice goes by another key each time.
+        taken.update((side, key) for key in keys[:1])
         return Port(
             names=[*keys, detail["name"].removesuffix(":0")],
             index=detail["index"],

@@ -62,24 +62,34 @@ def stands_for_one(file: Path) -> bool:
     return file.suffix == model_files.FUNCTION_SUFFIX
 
 
-def called(function: Callable[..., Any], names: list[str], has_names: bool, values: list[Array]) -> Any:
-    """By keyword where the function has those names, and otherwise in order. It gets copies, which it may change."""
-    given: list[Any] = [value.copy() for value in values]
-    torch = sys.modules.get("torch")
-    is_module = torch is not None and isinstance(function, torch.nn.Module)
-    if torch and is_module:
-        given = [torch.from_numpy(value) for value in given]
-    keywords = dict(zip(names, given, strict=True))
+def called(function: Callable[..., Any], code: Any, keywords: dict[str, Any], has_names: bool) -> Any:
+    """By keyword where its code has those names, and otherwise in order."""
     try:
-        signature = inspect.signature(function.forward if is_module else function)  # type: ignore[attr-defined]
-    except ValueError:  # Functions written in C have none.
-        return function(*given)
-    kinds = {parameter.kind for parameter in signature.parameters.values()}
-    if set(names) <= set(signature.parameters) or (has_names and inspect.Parameter.VAR_KEYWORD in kinds):
+        parameters = inspect.signature(code).parameters
+    except ValueError:  # Functions written in C do not tell.
+        return function(*keywords.values())
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    if keywords.keys() <= parameters.keys() or (has_names and takes_any):
         return function(**keywords)
-    if has_names and len(signature.parameters) == 1 < len(names):
+    if has_names and len(parameters) == 1 < len(keywords):
         return function(keywords)
-    return function(*given)
+    return function(*keywords.values())
+
+
+def results_of(function: Any, names: list[str], has_names: bool, values: list[Array]) -> Any:
+    """The function gets copies, which it may change. A PyTorch module gets tensors, and runs as it is exported."""
+    keywords = {name: value.copy() for name, value in zip(names, values, strict=True)}
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(function, torch.nn.Module)):
+        return called(function, function, keywords, has_names)
+    training = [part for part in function.modules() if part.training]
+    try:
+        with torch.no_grad():
+            tensors = {name: torch.from_numpy(value) for name, value in keywords.items()}
+            return called(function.eval(), function.forward, tensors, has_names)
+    finally:
+        for part in training:
+            part.training = True
 
 
 def by_name(results: Any, outputs: Sequence[str]) -> dict[str, Any]:
@@ -114,7 +124,7 @@ def as_reference(function: Callable[..., Any], names: list[str], config: Config)
     specs, outputs = engines.load(config.engine).describe(config)
     specs = stand_in.in_layout_of_data(under_own_names(specs, names, config) if names else specs, config)
     outputs = config.converted_outputs or in_order(outputs)
-    call = partial(called, function, [spec.name for spec in specs], bool(names))
+    call = partial(results_of, function, [spec.name for spec in specs], bool(names))
 
     def try_out(values: list[Array]) -> list[Array]:
         call(values)

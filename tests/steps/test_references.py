@@ -247,3 +247,11 @@ def test_flex_ops_are_named(judged, tmp_path):
     (tmp_path / "flex.tflite").write_bytes(converter.convert())
     with pytest.raises(Error, match=r"Flex ops\) for Erf"):
         judged(model, CONVERTED_MODEL="flex.tflite")
+
+
+def test_one_tensor_under_two_names(judged, tmp_path):
+    twice = tf.function(lambda x: {"a": tf.tanh(x), "b": tf.tanh(x)}, input_signature=[tf.TensorSpec([1, 6], name="x")])
+    module = tf.Module()
+    module.call = twice
+    file = tflite(module, tmp_path / "twice.tflite")
+    assert verdicts(judged(tmp_path / "twice", CONVERTED_MODEL=file)) == {"a": "pass", "b": "pass"}
