@@ -40,7 +40,8 @@ def detection_lines(found: Detections) -> Iterator[str]:
         scores = f"{found.largest_score_move:.2g} (median {found.median_score_move:.2g})"
         yield f"matched boxes moved by up to {boxes}, and their scores by up to {scores}"
     if found.columns:
-        yield f"each row was read as: {', '.join(found.columns)}"
+        columns = ["box (4 numbers)" if name == "box" else name for name in dict.fromkeys(found.columns)]
+        yield f"each row was read as: {', '.join(columns)}"
 
 
 def lines(report: Report) -> list[str]:

@@ -147,3 +147,11 @@ def test_boxes_are_drawn_on_the_object_in_whatever_order_they_come(place, form):
     drawn = boxes.section(found, 1, list(expected), expected, {"x": [picture]})
     assert re.findall(r"<rect (.*?) stroke", drawn) == ['x="75.0" y="20.0" width="20.0" height="40.0"']
     assert "3: 0.90" in drawn and drawn.count("<img") == 2
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float64", "complex64"])
+@pytest.mark.parametrize("shape", [(), (0, 4), (1, 1), (1, 20), (1, 6, 6, 3), (2, 3, 4, 5, 6)])
+def test_every_kind_of_output_gets_a_page(shape, dtype):
+    expected, actual = ([np.asarray(9 * (x > 0) * x).astype(dtype) for x in series(seed, shape)] for seed in (0, 1))
+    report = judged(actual, expected)
+    assert report.message.partition(". ")[0] in Page(report, actual, expected, expected).words

@@ -56,20 +56,18 @@ def chart(values: Array, limit: float | None, is_fault: bool) -> str:
     drawing = "".join(
         f'<path d="{path}" stroke="{colour}" stroke-width="{width}"/>' for colour, path in colours.items()
     )
-    across, labels = 100 * (worst // step + 0.5) / len(peaks), ""
+    across, label = 100 * (worst // step + 0.5) / len(peaks), ""
     if limit:
         level = 100 * limit / top
         drawing += f'<path d="M0 {100 - level:.1f}H{len(peaks)}" stroke="var(--ink)" stroke-dasharray="4 4"/>'
-        side = "left" if across > 50 else "right"
-        labels += f'<span style="{side}:0;bottom:{level:.1f}%">limit {number(limit)}</span>'
     if values[worst]:
         place = f"right:{100 - across:.1f}%" if across > 50 else f"left:{across:.1f}%"
         words = f"sample {worst}: {float(values[worst]):.3g}"
-        labels += f'<span style="{place};bottom:{heights[worst // step] + 1:.1f}%">{words}</span>'
+        label = f'<span style="{place};bottom:{heights[worst // step] + 1:.1f}%">{words}</span>'
     svg = f'<svg viewBox="0 0 {len(peaks)} 100" preserveAspectRatio="none" role="img">{drawing}</svg>'
     grouped = f"<span>each bar is the worst of {step}</span>" if step > 1 else ""
     axis = f'<div class="ends quiet"><span>sample 0</span>{grouped}<span>{count - 1:,}</span></div>'
-    return f'<div class="samples">{svg}{labels}</div>{axis}'
+    return f'<div class="samples">{svg}{label}</div>{axis}'
 
 
 def figure(output: Output, values: Array, judged_as: str) -> str:
@@ -77,7 +75,9 @@ def figure(output: Output, values: Array, judged_as: str) -> str:
     if not values.any():
         return markup.paragraph(f"{output.name} equals the reference in {count_of(len(values), 'sample')}.")
     caption = f"The largest error in {output.name}, for each sample. The median is {float(median(values)):.3g}."
+    if limit := limit_on_an_element(output, judged_as):
+        caption += f" The dashed line is the limit, which comes to {number(limit)} in the output's own units."
     if np.isinf(values).any():
         caption += " A sample with NaN, infinity or another shape counts as inf."
     is_fault = output.verdict == "fail" and not output.corner
-    return markup.figure(chart(values, limit_on_an_element(output, judged_as), is_fault), caption)
+    return markup.figure(chart(values, limit, is_fault), caption)
