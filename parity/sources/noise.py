@@ -83,11 +83,17 @@ def has_few_digits(values: Any) -> Any:
     return tf.equal(tf.cast(tf.cast(values, tf.float16), values.dtype), values)
 
 
-def amplitude(result: Any, halved: bool) -> Any:
+def has_weights(op: Any) -> bool:
+    return any(word in op.type for word in ("Conv", "MatMul", "Einsum"))
+
+
+def amplitude(result: Any, halved: bool, floor: Any) -> Any:
     op = result.op
     if op.type.startswith("FakeQuant"):  # Rounding to the next step is rounding too.
         return quantiser_step(op) / 3
     size = size_of_terms(result)
+    if has_weights(op):
+        size += tf.cast(floor, size.dtype)
     if halved or result.dtype == tf.float16:
         return FP16_NOISE * size + FP16_UNDERFLOW
     if result.dtype.is_complex:
@@ -116,6 +122,7 @@ class Noisy:
         results = [result for result in results if result.dtype.is_floating or result.dtype.is_complex]
         with loaded.as_default():
             self.draw, self.sign = v1.placeholder(tf.int32, []), v1.placeholder(tf.float32, [])
+            self.floor = v1.placeholder(tf.float32, [])
             noisy = {result.name: self.with_noise(result, at, halved) for at, result in enumerate(results)}
         for result in results:
             for user in users[result.name]:
@@ -126,13 +133,13 @@ class Noisy:
 
     def with_noise(self, result: Any, number: int, halved: bool) -> Any:
         signs = self.sign * tf.sign(tf.random.stateless_uniform(tf.shape(result), [self.draw, number]) - 0.5)
-        size = tf.convert_to_tensor(amplitude(result, halved), result.dtype.real_dtype)
+        size = tf.convert_to_tensor(amplitude(result, halved, self.floor), result.dtype.real_dtype)
         size = tf.where(tf.math.is_finite(size), size, tf.zeros_like(size))
         return result + tf.cast(tf.cast(signs, size.dtype) * size, result.dtype)
 
-    def runs(self, values: list[Array]) -> Iterator[list[Array]]:
-        """The first has no noise."""
-        given = dict(zip(self.feeds, values, strict=True))
+    def runs(self, values: list[Array], input_size: float = 0) -> Iterator[list[Array]]:
+        """The first has no noise. With `input_size`, a layer with weights errs by at least a step of such an input."""
+        given = dict(zip(self.feeds, values, strict=True)) | {self.floor: input_size / 16}
         for draw, sign in (0, 0), *itertools.product(range(DRAWS), (1, -1)):
             results = self.session.run(self.fetches, given | {self.draw: draw, self.sign: sign})
             yield [np.asarray(result) for result in results]

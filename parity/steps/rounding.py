@@ -89,7 +89,7 @@ class Witness:
         from parity.sources import choices, graph, simplify
 
         self.frozen, self.inputs, self.precision = frozen, reference / "inputs", rules.precision_named(precision)
-        self.ordinary = records.listing_in(self.inputs).ordinary
+        self.listing, self.ranges = records.listing_in(self.inputs), records.reference_in(reference).ranges
         self.draws_random = graph.draws_random(frozen)
         loaded, self.choices = choices.of_outputs(frozen)
         self.session = simplify.unoptimised_session(loaded)
@@ -111,7 +111,7 @@ class Witness:
 
         if self.precision is rules.FP32 and noise.is_exact(self.frozen, choice.scores):
             return  # The engine has the very same scores.
-        firsts = [self.scores(choice, sample) for sample in range(min(self.ordinary, 8))]
+        firsts = [self.scores(choice, sample) for sample in range(min(self.listing.ordinary, 8))]
         spreads = [spread_of(list(series), choice) for series in zip(*firsts, strict=True)]
         for sample in wanted:
             got, right = sides.arrays(sample)
@@ -126,7 +126,11 @@ class Witness:
             yield sample, got
 
     def runs(self, sample: int) -> list[list[Array]]:
-        return list(self.noisy.runs(tensors.load_sample(self.inputs, sample)))
+        """A faint corner case stays faint through layers without a bias, and is then rightly lost in rounding."""
+        values = tensors.load_sample(self.inputs, sample)
+        ranges = [self.ranges.get(tensor.name, [0]) for tensor in self.listing.tensors if "float" in tensor.dtype]
+        size = max((abs(end) for span in ranges for end in span), default=0)
+        return list(self.noisy.runs(values, size if sample in self.listing.corner_places else 0))
 
 
 @np.errstate(all="ignore")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from parity.core import tensors
+from parity.core.errors import Error
 from parity.core.paths import HOME
 from parity.data import generate
 from parity.steps import follow_up, rerun
@@ -110,5 +111,11 @@ def conversions(scratch, draw=0, precisions=PRECISIONS):
             name = f"{file.name} {precision} {'real' if 'INPUT_DATA' in kind else 'seed ' + str(given['SEED'])}"
             with tempfile.TemporaryDirectory(dir=scratch) as folder, pytest.MonkeyPatch.context() as patch:
                 in_process.without_children(patch)
-                found = conversion(file, given, Path(folder))
+                try:
+                    found = conversion(file, given, Path(folder))
+                except Error as problem:
+                    if "cannot convert" not in str(problem):
+                        raise
+                    print(f"{name:46} left out: {problem}")
+                    continue
             yield Case(name, precision, number % 2 == 1, *found)

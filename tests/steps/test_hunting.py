@@ -89,6 +89,17 @@ def normalised(x):
     return (x - mean) * tf.math.rsqrt(variance + 1e-12)
 
 
+def unit_length(x):
+    """LiteRT fuses this into an op with an epsilon of its own."""
+    return x * tf.math.rsqrt(tf.maximum(tf.reduce_sum(tf.square(x), -1, keepdims=True), 1e-24))
+
+
+def test_a_fault_at_tiny_values_unless_a_layer_has_rounded_them(judged, tmp_path):
+    assert "1e-7" in judged(one_function(tmp_path / "g.pb", unit_length, **ROW))["y"]["corner"]
+    embedding = one_function(tmp_path / "h.pb", lambda x: unit_length(x @ normal(16, 8) / 4), **ROW)
+    assert judged(embedding)["y"]["verdict"] == "pass"
+
+
 def best_boxes(x):
     cells = tf.reshape(tf.nn.conv2d(x, normal(3, 3, 3, 5), 2, "SAME"), [-1, 5])
     kept = tf.math.top_k(tf.sigmoid(cells[:, 4] / 4), 4).indices
