@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parity.compare import decisions, patterns, rules
+from parity.compare import class_ids, decisions, patterns, rules
 from parity.compare.comparison import Comparison
 from parity.compare.decisions import Rows
 from parity.compare.measure import measure
@@ -117,9 +117,10 @@ def every_part_within_the_limit(case: Comparison) -> Finding | None:
 
 def same_class_ids(case: Comparison) -> Finding | None:
     may_differ = case.expected[0].dtype.kind == "f" and case.metrics.max_error.max() >= 0.5
-    if case.rule.by_default and may_differ and (found := decisions.changed_ids(case.actual, case.expected)):
-        return Finding("fail", found, case.metrics.max_error >= 0.5)
-    return None
+    if not (case.rule.by_default and may_differ):
+        return None
+    found = class_ids.changed(case.name, case.actual, case.expected, case.rule.precision.is_quantised)
+    return Finding("fail", found, case.metrics.max_error >= 0.5) if found else None
 
 
 def same_top_classes(case: Comparison) -> Finding | None:

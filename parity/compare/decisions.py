@@ -1,4 +1,4 @@
-"""Outputs that stand for a choice: rows of probabilities, a classifier's scores, and class ids stored as floats."""
+"""Outputs that stand for a choice: rows of probabilities, and a classifier's scores."""
 
 from __future__ import annotations
 
@@ -126,33 +126,3 @@ def rate_is_unclear(rows: Rows, limit: float) -> bool:
         chance_of_at_least(events, rows.count, limit) > 0.05
         and chance_of_at_least(events + 1, rows.count, limit) < 0.95
     )
-
-
-def changed_ids(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> str:
-    """Whole numbers in a float output may be class ids, which are not near each other because they differ by 1.
-
-    They may also be rounded quantities. Rounding moves few of those, and moves them both ways.
-    """
-    values = excerpt(expected)
-    if np.mean((values == np.rint(values)) & (values != 0)) < 0.001 or abs(values).max() > 2**20:
-        return ""
-
-    def quantities(got: Array, wanted: Array) -> tuple[list[Array], list[Array]]:
-        change = np.rint(got) - wanted
-        return [change > 0, change < 0], [abs(wanted - np.rint(wanted)), abs(change)]
-
-    for cells in channels.gather([actual, expected], quantities, np.float64)[0]:
-        fractions, largest_change = cells.maxima.max(1)
-        (places,) = np.nonzero(fractions == 0)
-        up, down = cells.means.mean(1)[:, places] * cells.values
-        where = [f" at index {place} of axis {cells.axis.number}" for place in places]
-        candidates = list(zip(where, up, down, largest_change[places], [cells.values] * len(places), strict=True))
-        if len(places):
-            candidates.append(("", up.sum(), down.sum(), largest_change[places].max(), cells.values * len(places)))
-        for place, more, fewer, largest, count in candidates:
-            changed, enough = round(more + fewer), 8 + math.log2(len(places) if place else 1)
-            one_way = abs(more - fewer) >= 0.95 * changed
-            if changed >= enough and (one_way or (largest == 1 and changed > 0.75 * count)):
-                found = f"has another whole number in {changed} of its {count:.0f} elements{place}"
-                return f"{found}. That is no rounding; if they are class ids, check the labels' order and offset."
-    return ""

@@ -33,10 +33,23 @@ def test_class_ids_off_by_one(precision, classes):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_few_class_ids_beside_large_coordinates(precision):
+def test_one_class_id_beside_large_coordinates(precision):
     actual = detections()
-    actual[:, 0, 7, 5] += 1
+    actual[3, 0, 7, 5] += 1
     assert judged(actual, detections(), precision).verdict == "fail"
+
+
+def test_one_class_id_in_an_output_that_is_named_so():
+    actual = ids(80, 8, 1, 10)
+    actual[3, 0, 7] += 1
+    assert judged(actual, ids(80, 8, 1, 10), "fp16", name="detection_classes").verdict == "fail"
+
+
+def test_rounded_coordinates_may_be_off_by_one():
+    def whole_boxes(rows):
+        return np.concatenate([np.rint(rows[..., :4]), rows[..., 4:]], -1)
+
+    assert judged(whole_boxes(rounded(detections(), "fp16")), whole_boxes(detections()), "fp16").verdict == "pass"
 
 
 def test_a_rounded_picture_may_be_off_by_one():

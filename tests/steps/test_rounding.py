@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support.arrays import normal
-from tests.support.graphs import converted, one_function, save_function
+from tests.support.graphs import converted, one_function, save_function, tflite
 
 snap = tf.quantization.fake_quant_with_min_max_args
 
@@ -67,6 +67,28 @@ def test_a_model_that_magnifies_rounding(against, as_file):
     sound = against(spectrum, lambda x: spectrum(x, split=True), [16, 512], as_file=as_file)
     assert sound["verdict"] == "pass" and "magnifies rounding" in sound["note"]
     assert against(spectrum, lambda x: spectrum(x, 1e-4), [16, 512], as_file=as_file)["verdict"] == "fail"
+
+
+class Smoothed(tf.Module):
+    """A spectrum that keeps state, so that only its inputs can be nudged."""
+
+    def __init__(self, **keys):
+        self.keys, self.last = keys, tf.Variable(tf.zeros([16, 4096]))
+
+    @tf.function(input_signature=[tf.TensorSpec([16, 512], name="x")])
+    def __call__(self, x):
+        y = spectrum(x, **self.keys) + self.last
+        self.last.assign(y / 8)
+        return {"y": y}
+
+
+def test_a_model_with_state_that_magnifies_rounding(judged, tmp_path):
+    tf.saved_model.save(Smoothed(), "model")
+    sound = judged("model", CONVERTED_MODEL=tflite(Smoothed(split=True), tmp_path / "sound.tflite"))["y"]
+    assert sound["verdict"] == "pass" and "magnifies rounding" in sound["note"]
+    assert (
+        judged("model", CONVERTED_MODEL=tflite(Smoothed(floor=1e-4), tmp_path / "m.tflite"))["y"]["verdict"] == "fail"
+    )
 
 
 def test_a_small_fault_in_a_steady_model_is_no_rounding(against):
