@@ -21,8 +21,8 @@ def judge(in_engine: Sequence[bool], in_reference: Sequence[bool], listing: List
         if first in listing.corner_places:
             where = f"on the corner case with {listing.corners[first - listing.ordinary].name}"
         found = f"holds NaN or infinite values that the reference does not, first {where}"
-        return Finding("fail", f"{found}; look for an overflow.", wrong)
+        return Finding("fail", f"{found}. Look for an overflow.", wrong)
     if any(in_reference[: listing.ordinary]):
-        remedy = "give real INPUT_DATA or the right INPUT_RANGE"
-        return Finding("inconclusive", f"has NaN or infinite values in the reference itself; {remedy}.")
+        remedy = "Give real INPUT_DATA or the right INPUT_RANGE"
+        return Finding("inconclusive", f"has NaN or infinite values in the reference itself. {remedy}.")
     return None

@@ -82,7 +82,7 @@ def dtype_fault(names: list[str], actual: Series, expected: Series, precision: s
         have, want = got[0].dtype, wanted[0].dtype
         if have != want and not (precision.startswith("fp16") and have.name == "float16" and want.kind == "f"):
             return Decision(
-                "fail", f"comes with {name} as {have}, not {want}; dequantise or cast it as the model does."
+                "fail", f"comes with {name} as {have}, not {want}. Dequantise or cast it as the model does."
             )
     return None
 
@@ -91,8 +91,8 @@ def repeat_fault(first: list[Boxes], again: list[Boxes], limits: Limits) -> Deci
     """An accelerator may sum in another order, and no more."""
     tighter = max(limits.precision.limit / 30, rules.FP32.limit)
     if detections.compare(again, first, Limits(limits.precision, tighter, tighter)).faults:
-        remedy = "the engine keeps state or overwrites a buffer, so reset it"
-        return Decision("fail", f"changed when the first sample was run again; {remedy}.", "state")
+        remedy = "The engine keeps state or overwrites a buffer, so reset it"
+        return Decision("fail", f"changed when the first sample was run again. {remedy}.", "state")
     return None
 
 
@@ -121,7 +121,7 @@ def judge(config: Config, precision: str, reference: Path, folder: Path, report:
         got = [read_like(pictures, layout, actual, sample) for sample, pictures in enumerate(wanted)]
         again = read_like(wanted[0], layout, actual, listing.samples - 1)
     except Malformed as problem:
-        return with_decision(report, names, Decision("fail", f"{problem}; check the outputs' names and layout."))
+        return with_decision(report, names, Decision("fail", f"{problem}. Check the outputs' names and layout."))
     if finding := not_finite(layout, actual, expected, listing):
         sample = None if finding.wrong is None else int(finding.wrong.argmax())
         return with_decision(report, names, Decision(finding.verdict, finding.message), wrong_sample=sample)

@@ -23,7 +23,7 @@ from parity.data import labels, origins
 from parity.data.labels import Labels
 
 MOST_CHANGES_SHOWN = 24
-ALL_CALIBRATED = "every labelled sample also calibrated the conversion; give other samples as CALIBRATION_DATA"
+ALL_CALIBRATED = "every labelled sample also calibrated the conversion"
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def by_drop(output: Output, measured: Accuracy, max_drop: float, guessing: float
 def notes(samples: Samples, measured: Accuracy | None, guessing: float, head: Head, found: Labels) -> Iterator[str]:
     yield from found.notes
     if not len(samples.scored):
-        yield f"no accuracy was measured, since {ALL_CALIBRATED}"
+        yield f"no accuracy was measured, since {ALL_CALIBRATED}; give other samples as CALIBRATION_DATA"
     elif left_out := len(samples.given) - len(samples.scored):
         yield f"the accuracy leaves out {count_of(left_out, 'sample')} that CALIBRATION_DATA holds too"
     if measured and len(samples.given) < len(samples.files):
@@ -208,7 +208,7 @@ def judge(config: Config, precision: str, reference: Path, folder: Path, report:
         elif truth.size:
             outputs[head.name] = by_drop(output, scores[-1], config.max_drop, guessing)
         elif output.verdict != "fail":
-            needed = f"MAX_DROP={config.max_drop:g} takes {accuracy.samples_needed(config.max_drop):,} that did not"
+            needed = f"Give other samples as CALIBRATION_DATA; MAX_DROP={config.max_drop:g} takes {accuracy.samples_needed(config.max_drop):,} to score"
             message = f"has no accuracy to go by, since {ALL_CALIBRATED}. {needed}."
             outputs[head.name] = with_finding(output, Finding("inconclusive", message))
     worst = max(scores, key=lambda one: one.drop, default=None)
