@@ -208,8 +208,8 @@ def judge(config: Config, precision: str, reference: Path, folder: Path, report:
         elif truth.size:
             outputs[head.name] = by_drop(output, scores[-1], config.max_drop, guessing)
         elif output.verdict != "fail":
-            needed = f"Give other samples as CALIBRATION_DATA; MAX_DROP={config.max_drop:g} takes {accuracy.samples_needed(config.max_drop):,} to score"
-            message = f"has no accuracy to go by, since {ALL_CALIBRATED}. {needed}."
+            needed = f"MAX_DROP={config.max_drop:g} takes {accuracy.samples_needed(config.max_drop):,} to score"
+            message = f"has no accuracy, since {ALL_CALIBRATED}. Give other samples as CALIBRATION_DATA; {needed}."
             outputs[head.name] = with_finding(output, Finding("inconclusive", message))
     worst = max(scores, key=lambda one: one.drop, default=None)
     report = replace(report, outputs=list(outputs.values()), accuracy=worst)
