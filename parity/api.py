@@ -96,7 +96,7 @@ def validate(
     inputs: Any = None,
     *,
     locate: bool = False,
-    config: str | os.PathLike[str] = os.devnull,
+    config: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Result:
     """Converts, runs and judges, as `make validate` does; or with `locate`, as `make locate` does.
@@ -110,7 +110,7 @@ def validate(
     scratch = Path(tempfile.mkdtemp(prefix="parity-"))
     try:
         with leaving_no_trace(), arguments.as_assignments(model, inputs, settings, scratch) as assignments:
-            result = run_chain(os.fspath(config), assignments, locate)
+            result = run_chain(os.fspath(config or os.devnull), assignments, locate)
     except BaseException as problem:
         cause = problem.__context__ if isinstance(problem, Reported) else problem
         if not isinstance(cause, Exception):  # Ctrl-C is the caller's.

@@ -12,6 +12,7 @@ from parity.core import cache, process
 from parity.core.paths import VENV
 from parity.core.workdir import Run
 from parity.steps import names, start
+from parity.steps import run as run_step
 
 CACHED_STEPS = [
     ("step-reference", "reference", names.reference_name),
@@ -39,7 +40,10 @@ def with_run(file: str, *words: str) -> int:
         setup.install(run.config.engine, run.config.engine_python)
         if own := engines.of_reference(run.config):
             setup.install(own.engine, None)
-        command += [f"--assume-old={target}" for target in cached_steps(run)]
+        cached = cached_steps(run)
+        if len(cached) == len(CACHED_STEPS):  # run_device.sh would start one more Python for this.
+            run_step.prepare(str(run.folder))
+        command += [f"--assume-old={target}" for target in cached]
         # The chain is a Make of its own, with two jobs, whatever flags the outer one was given.
         status = process.in_foreground(command, {"PARITY_RUN": str(run.folder), "MAKEFLAGS": "", "MAKELEVEL": ""})
     return 2 if status else 0

@@ -39,6 +39,20 @@ class Affects(enum.Flag):
     NO_RESULT = enum.auto()  # only labels, time limits and where files go
 
 
+class Group(enum.Enum):
+    """The headings under which `make help` and the manual list the keys, in their order."""
+
+    EVERYDAY = "Everyday keys"
+    MODEL = "The model"
+    SAMPLES = "Samples"
+    QUANTISING = "Quantising"
+    JUDGING = "Judging"
+    ENGINES = "Engines"
+    DEVICES = "Phones and boards"
+    RUNNERS = "Runners and compilers"
+    FILES = "Files, names and time limits"
+
+
 GRAPH = Affects.REFERENCE | Affects.CONVERSION  # which part of which model, and its input shapes
 DATA = Affects.REFERENCE | Affects.CALIBRATION
 
@@ -48,6 +62,7 @@ class Key:
     parse: values.Parser
     affects: Affects
     help: str
+    group: Group
     default: str = ""
     engines: tuple[str, ...] = ()  # those that own it; none means that it is every engine's
     refused_elsewhere: bool = False  # with another engine it is an error, and not merely unused
@@ -65,8 +80,8 @@ class Key:
         return not (self.of_model or self.affects & tied)
 
 
-def key(parse: values.Parser, affects: Affects, help: str, **more: Any) -> Any:
-    return field(metadata={"key": Key(parse, affects, help, **more)})
+def key(parse: values.Parser, affects: Affects, help: str, group: Group, **more: Any) -> Any:
+    return field(metadata={"key": Key(parse, affects, help, group, **more)})
 
 
 @dataclass(frozen=True)
@@ -74,39 +89,78 @@ class Config:
     """A key that is not set and has no default is None."""
 
     tf_model_file_path: Path | None = key(
-        values.path, GRAPH, "Frozen GraphDef, SavedModel folder, .keras, .h5 or .hdf5"
+        values.path,
+        GRAPH,
+        "The original: a frozen GraphDef, a SavedModel folder, or a .keras, .h5 or .hdf5 file",
+        Group.EVERYDAY,
     )
-    reference_model: Path | None = key(values.path, GRAPH, "A .tflite or .onnx file, in place of TF_MODEL_FILE_PATH")
-    custom_objects: Path | None = key(values.path, GRAPH, "A Python file that defines your own Keras layers")
-    trust_model: int = key(values.whole(0, 1), GRAPH, "1 lets a Keras file run the code stored in it", default="0")
-    tf_input_node: list[str] | None = key(values.names, GRAPH, "Inputs, when the model leaves doubt or to cut it")
-    tf_output_node: list[str] | None = key(values.names, GRAPH, "Outputs, when the model leaves doubt or to cut it")
-    signature: str | None = key(values.text, GRAPH, "Which signature of a SavedModel")
-    input_shape: list[Any] | None = key(values.each(values.shape), GRAPH, "Each input's shape; an unknown batch is 1")
+    reference_model: Path | None = key(
+        values.path,
+        GRAPH,
+        "A .tflite or .onnx file that is the original, in place of TF_MODEL_FILE_PATH",
+        Group.EVERYDAY,
+    )
+    custom_objects: Path | None = key(
+        values.path, GRAPH, "A Python file that defines your own Keras layers", Group.MODEL
+    )
+    trust_model: int = key(
+        values.whole(0, 1),
+        GRAPH,
+        "1 lets a Keras file run the code that is stored in it, such as a Lambda",
+        Group.MODEL,
+        default="0",
+    )
+    tf_input_node: list[str] | None = key(
+        values.names, GRAPH, "The inputs, where the model leaves doubt or is to be cut", Group.MODEL
+    )
+    tf_output_node: list[str] | None = key(
+        values.names, GRAPH, "The outputs, where the model leaves doubt or is to be cut", Group.MODEL
+    )
+    signature: str | None = key(
+        values.text,
+        GRAPH,
+        "Which signature of a SavedModel or .tflite to judge. If not set, serving_default or the only one",
+        Group.MODEL,
+    )
+    input_shape: list[Any] | None = key(
+        values.each(values.shape),
+        GRAPH,
+        "The shape of each input, where the model leaves it open. An open batch is 1",
+        Group.MODEL,
+    )
     output_shape: list[Any] | None = key(
-        values.each(values.shape), Affects.REFERENCE, "Each output's shape; checked when given"
+        values.each(values.shape), Affects.REFERENCE, "The shape that each output has to have", Group.MODEL
     )
-    model_tag: str | None = key(values.text, Affects.NO_RESULT, "The model's name in reports")
+    model_tag: str | None = key(
+        values.text, Affects.NO_RESULT, "The model's name in reports. If not set, its file's name", Group.FILES
+    )
 
     engine: str = key(
-        values.choice(*ENGINES), Affects.CONVERSION | Affects.STAND_IN, "The engine to judge", default="litert"
+        values.choice(*ENGINES),
+        Affects.CONVERSION | Affects.STAND_IN,
+        "litert, mnn, paddle, mace, onnx or mpspdz. If not set, it follows the suffix of a file that you gave",
+        Group.EVERYDAY,
+        default="litert",
     )
     runtime: str = key(
         values.choice("local", "cpu", "gpu", "dsp"),
         Affects.RUN,
-        "This machine, or a device's cpu, gpu or dsp",
+        "local for this machine, or the cpu, gpu or dsp of a phone or board",
+        Group.EVERYDAY,
         default="local",
     )
     precision: str | None = key(
         values.choice(*PRECISIONS),
         Affects.CONVERSION,
-        "fp32, fp16, int8, dynamic or int16; fp16 on gpu, int8 on dsp, else fp32",
+        "fp32, fp16, int8, dynamic or int16. If not set, it follows a supplied file and the runtime",
+        Group.EVERYDAY,
         sets_precision=True,
     )
     integer_io: int = key(
         values.whole(0, 1),
         Affects.CONVERSION,
         "1 asks for integer inputs and outputs, and no float op",
+        Group.QUANTISING,
         default="0",
         engines=("litert",),
         refused_elsewhere=True,
@@ -116,177 +170,316 @@ class Config:
         values.names,
         Affects.CONVERSION,
         "Layers or nodes, by name or pattern, that quantisation leaves alone",
+        Group.QUANTISING,
         engines=("litert", "onnx"),
         refused_elsewhere=True,
         sets_precision=True,
         of_model=True,
     )
     converted_model: Path | None = key(
-        values.path, Affects.CONVERSION | Affects.STAND_IN, "Judge this file instead of converting", of_model=True
+        values.path,
+        Affects.CONVERSION | Affects.STAND_IN,
+        "A file that you converted. Without it, Parity converts the original",
+        Group.EVERYDAY,
+        of_model=True,
     )
     converted_inputs: list[str] | None = key(
-        values.names, Affects.RUN, "The converted model's input names, in the order of TensorFlow's", of_model=True
+        values.names,
+        Affects.RUN,
+        "The converted model's names for the original's inputs, in their order",
+        Group.MODEL,
+        of_model=True,
     )
     converted_outputs: list[str] | None = key(
-        values.names, Affects.RUN, "The converted model's output names, in the order of TensorFlow's", of_model=True
+        values.names,
+        Affects.RUN,
+        "The converted model's names for the original's outputs, in their order",
+        Group.MODEL,
+        of_model=True,
     )
     engine_python: str | None = key(
-        values.program, Affects.CONVERSION, "The interpreter that runs the engine", of_machine=True
+        values.program,
+        Affects.CONVERSION,
+        "The interpreter that runs the engine, if it is not Parity's. For MACE, that of its converter",
+        Group.ENGINES,
+        of_machine=True,
     )
     backend: str | None = key(
         values.choice("cpu", "gpu", "opencl", "vulkan", "metal"),
         Affects.RUN,
-        "LiteRT: gpu runs on this machine's GPU. MNN: cpu, opencl, vulkan or metal",
+        "For LiteRT, gpu runs on this machine's GPU. For MNN: cpu, opencl, vulkan or metal",
+        Group.ENGINES,
         engines=("litert", "mnn"),
         refused_elsewhere=True,
     )
     allow_fallback: int = key(
-        values.whole(0, 1), Affects.RUN, "1 judges an accelerator's run that was partly on the CPU", default="0"
+        values.whole(0, 1),
+        Affects.RUN,
+        "1 judges a run on a GPU or DSP even if a part of it was on the CPU",
+        Group.ENGINES,
+        default="0",
     )
     precision_mode: str | None = key(
         values.choice("normal", "high", "low", "bf16"),
         Affects.RUN,
-        "MNN's precision mode; low for fp16, else high",
+        "MNN's precision mode: normal, high, low or bf16. If not set, low for fp16 and otherwise high",
+        Group.ENGINES,
         engines=("mnn",),
         refused_elsewhere=True,
         sets_precision=True,
     )
     mace_home: Path | None = key(
-        values.path, Affects.RUN, "A checkout of MACE in which it has been built", engines=("mace",), of_machine=True
+        values.path,
+        Affects.RUN,
+        "A checkout of MACE in which it has been built",
+        Group.ENGINES,
+        engines=("mace",),
+        of_machine=True,
     )
     mpspdz_home: Path | None = key(
-        values.path, Affects.RUN, "An MP-SPDZ installation", engines=("mpspdz",), of_machine=True
+        values.path, Affects.RUN, "An installation of MP-SPDZ", Group.ENGINES, engines=("mpspdz",), of_machine=True
     )
     mpc_f: int = key(
         values.whole(4, 64),
         Affects.CONVERSION,
-        "Fractional bits of MP-SPDZ's fixed point",
+        "The fractional bits of MP-SPDZ's fixed-point numbers",
+        Group.ENGINES,
         default="16",
         engines=("mpspdz",),
     )
     mpc_k: int = key(
         values.whole(12, 128),
         Affects.CONVERSION,
-        "Bits of MP-SPDZ's fixed point, whole and fractional together",
+        "The bits of MP-SPDZ's fixed-point numbers, whole and fractional together",
+        Group.ENGINES,
         default="31",
         engines=("mpspdz",),
     )
     mpc_ring: int = key(
         values.whole(32, 512),
         Affects.CONVERSION,
-        "Bits of the ring, at least twice MPC_K",
+        "The bits of MP-SPDZ's ring, at least twice MPC_K",
+        Group.ENGINES,
         default="64",
         engines=("mpspdz",),
     )
     mpc_protocol: str = key(
         values.choice("emulator", "replicated-ring"),
         Affects.RUN,
-        "emulator, or replicated-ring: three parties that listen on all interfaces",
+        "emulator, or replicated-ring for three parties that listen on all network interfaces",
+        Group.ENGINES,
         default="emulator",
         engines=("mpspdz",),
     )
-    threads: int = key(values.whole(1, 256), Affects.RUN, "Threads for the engine", default="1")
+    threads: int = key(
+        values.whole(1, 256), Affects.RUN, "How many threads the engine may use", Group.ENGINES, default="1"
+    )
 
     input_data: list[Source | None] | None = key(
-        values.each(values.source), GRAPH, "Per input: files or numbers; else generated"
+        values.each(values.source),
+        GRAPH,
+        "Real inputs: a file, folder, pattern or numbers for each input. Without it, samples are generated",
+        Group.EVERYDAY,
     )
     calibration_data: list[Source | None] | None = key(
-        values.each(values.source), Affects.CALIBRATION, "As INPUT_DATA, to calibrate int8"
+        values.each(values.source),
+        Affects.CALIBRATION,
+        "Samples that set the ranges of int8 and int16, in any form that INPUT_DATA takes",
+        Group.QUANTISING,
     )
     input_range: list[Any] | None = key(
-        values.each(values.interval), DATA, "Range of generated data and pixels; -1,1 for floats"
+        values.each(values.interval),
+        DATA,
+        "The range of generated values and of pixels, such as 0,255. If not set, floats lie in -1,1",
+        Group.EVERYDAY,
     )
     samples: int = key(
-        values.whole(1, MAX_SAMPLES), DATA, "Samples are generated until there are this many", default="8"
+        values.whole(1, MAX_SAMPLES),
+        DATA,
+        "Samples are generated until there are this many. If you set it, Parity draws no more when in doubt",
+        Group.SAMPLES,
+        default="8",
     )
     corners: int = key(
-        values.whole(0, 1), Affects.REFERENCE, "0 leaves out the corner cases that follow the samples", default="1"
+        values.whole(0, 1),
+        Affects.REFERENCE,
+        "0 leaves out the corner cases, such as all zeros, that follow the samples",
+        Group.SAMPLES,
+        default="1",
     )
-    seed: int = key(values.whole(0, 2**32 - 1), DATA, "Seed of the generated data", default="0")
-    image_mean: list[float] | None = key(values.numbers, DATA, "Subtracted from pixels scaled to 0..1")
-    image_std: list[float] | None = key(values.numbers, DATA, "Divides the pixels after IMAGE_MEAN is subtracted")
+    seed: int = key(values.whole(0, 2**32 - 1), DATA, "The seed of the generated samples", Group.SAMPLES, default="0")
+    image_mean: list[float] | None = key(
+        values.numbers, DATA, "Subtracted from pixels that were scaled to 0..1, in place of INPUT_RANGE", Group.SAMPLES
+    )
+    image_std: list[float] | None = key(
+        values.numbers, DATA, "Divides the pixels after IMAGE_MEAN is subtracted", Group.SAMPLES
+    )
 
     rule: list[str | None] | None = key(
-        values.each(values.choice(*RULES)), Affects.VERDICT, "auto, abs, max or cosine; one, or one per output"
+        values.each(values.choice(*RULES)),
+        Affects.VERDICT,
+        "How an error is measured: auto, abs, max or cosine. Give one, or one for each output",
+        Group.JUDGING,
     )
     tolerance: list[float | None] | None = key(
-        values.each(values.amount), Affects.VERDICT, "The rule's limit; one, or one per output"
+        values.each(values.amount),
+        Affects.VERDICT,
+        "The rule's limit, in place of Parity's. Give one, or one for each output",
+        Group.JUDGING,
     )
-    baseline: Path | None = key(values.path, Affects.BASELINE, "A saved report; an error twice as large as in it fails")
+    baseline: Path | None = key(
+        values.path,
+        Affects.BASELINE,
+        "An earlier report. An error twice as large as the one in it fails",
+        Group.JUDGING,
+    )
     any_order: list[str] | None = key(
-        values.names, Affects.VERDICT, "Outputs whose rows (detections) may come in any order"
+        values.names, Affects.VERDICT, "Outputs whose rows may come in any order", Group.JUDGING
     )
     labels: Path | str | None = key(
-        values.labels, Affects.VERDICT, "A .npy or text file with the class of each real sample, or `folders`"
+        values.labels,
+        Affects.VERDICT,
+        "A .npy or text file with the class of each real sample, or the word folders",
+        Group.JUDGING,
     )
     max_drop: float | None = key(
-        values.percentage_points, Affects.VERDICT, "Points of accuracy that may be lost; it then decides that output"
+        values.percentage_points,
+        Affects.VERDICT,
+        "The percentage points of accuracy that may be lost. It then decides in place of the error",
+        Group.JUDGING,
     )
     detections: list[str] | None = key(
-        values.names, Affects.VERDICT, "The outputs boxes,scores,classes[,count], or the one that holds such rows"
+        values.names,
+        Affects.VERDICT,
+        "A detector's outputs as boxes,scores,classes[,count], or the one output that holds such rows",
+        Group.JUDGING,
     )
-    out_values: str | None = key(values.text, Affects.REFERENCE, "Expected values that stand in for TensorFlow")
+    out_values: str | None = key(
+        values.text, Affects.REFERENCE, "One sample's expected outputs as numbers, in place of a model", Group.MODEL
+    )
     expected_data: list[Source | None] | None = key(
-        values.each(values.source), Affects.REFERENCE, "Per output: saved values that stand in for the model"
+        values.each(values.source),
+        Affects.REFERENCE,
+        "The original's saved outputs for INPUT_DATA, in place of a model",
+        Group.MODEL,
     )
 
     android_serial: str | None = key(
-        values.text, Affects.RUN, "Which device; adb's own variable is honoured too", of_machine=True
+        values.text,
+        Affects.RUN,
+        "Which phone, if adb sees several. The environment variable of this name counts too",
+        Group.DEVICES,
+        of_machine=True,
     )
     ssh_host: str | None = key(
-        values.ssh_host, Affects.RUN, "A Linux board to reach with ssh, in place of adb", of_machine=True
+        values.ssh_host,
+        Affects.RUN,
+        "A Linux board to reach with ssh, in place of adb. RUNTIME is then cpu unless you set it",
+        Group.DEVICES,
+        of_machine=True,
     )
-    ssh_options: list[str] | None = key(values.words, Affects.TOOLS, "Words to put on ssh's command line")
-    android_abi: str | None = key(values.choice(*ABIS), Affects.RUN, "The runner's ABI; else the device's first")
+    ssh_options: list[str] | None = key(
+        values.words, Affects.TOOLS, "Words to put on ssh's command line", Group.DEVICES
+    )
+    android_abi: str | None = key(
+        values.choice(*ABIS),
+        Affects.RUN,
+        "The processor to build the runner for. If not set, the device's own",
+        Group.DEVICES,
+    )
     device_dir: str = key(
-        values.device_path, Affects.TOOLS, "Parity's folder on the device", default="/data/local/tmp/parity"
+        values.device_path,
+        Affects.TOOLS,
+        "Parity's folder on the device. Over ssh it is ~/.cache/parity unless you set it",
+        Group.DEVICES,
+        default="/data/local/tmp/parity",
     )
     tuning_or_not: str = key(
-        values.text, Affects.RUN, "0 compiles an accelerator's kernels without tuning them", default="1"
+        values.text, Affects.RUN, "0 compiles an accelerator's kernels without tuning them", Group.DEVICES, default="1"
     )
-    limit_opencl_kernel_time: int = key(values.whole(0, 1), Affects.RUN, "1 splits long GPU work", default="0")
-    dsp_mode: int = key(values.whole(0, 2**31 - 1), Affects.RUN, "The DSP's graph mode", default="0")
-    runner: Path | None = key(values.path, Affects.RUN, "A prebuilt runner, such as benchmark_model", of_machine=True)
+    limit_opencl_kernel_time: int = key(
+        values.whole(0, 1), Affects.RUN, "1 splits long work on the GPU into short pieces", Group.DEVICES, default="0"
+    )
+    dsp_mode: int = key(
+        values.whole(0, 2**31 - 1),
+        Affects.RUN,
+        "The graph mode that MACE passes to the DSP",
+        Group.DEVICES,
+        default="0",
+    )
+    runner: Path | None = key(
+        values.path,
+        Affects.RUN,
+        "A program that runs the model on the device, such as benchmark_model, in place of Parity's own",
+        Group.RUNNERS,
+        of_machine=True,
+    )
     runner_files: list[Path | None] | None = key(
-        values.each(values.path), Affects.RUN, "Libraries to put beside the runner", of_machine=True
+        values.each(values.path), Affects.RUN, "Libraries to put beside the runner", Group.RUNNERS, of_machine=True
     )
-    runner_command: str | None = key(values.text, Affects.RUN, "How to call a runner that Parity does not know")
+    runner_command: str | None = key(
+        values.text, Affects.RUN, "How to call a runner that Parity does not know", Group.RUNNERS
+    )
     runner_proof: str | None = key(
-        values.text, Affects.RUN, "Text that the runner prints only when it ran on the accelerator"
+        values.text, Affects.RUN, "Text that your runner prints only when it ran on the accelerator", Group.RUNNERS
     )
-    bazel_workspace: Path | None = key(values.path, Affects.RUN, "Where to build your own runner", of_machine=True)
-    bazel_target: str | None = key(values.text, Affects.RUN, "The bazel target that builds the runner")
+    bazel_workspace: Path | None = key(
+        values.path, Affects.RUN, "The workspace in which bazel builds your own runner", Group.RUNNERS, of_machine=True
+    )
+    bazel_target: str | None = key(values.text, Affects.RUN, "The bazel target that builds your runner", Group.RUNNERS)
     bazel_flags: list[str] | None = key(
-        values.words, Affects.RUN, "Flags for bazel build; {abi} and {library} are filled in"
+        values.words, Affects.RUN, "Flags for bazel build, in which {abi} and {library} are filled in", Group.RUNNERS
     )
     library_url: str | None = key(
-        values.text, Affects.RUN, "A prebuilt library archive; {abi}, {version} and {runtime} are filled in"
+        values.text,
+        Affects.RUN,
+        "An archive of prebuilt libraries, in whose address {abi}, {version} and {runtime} are filled in",
+        Group.RUNNERS,
     )
-    library_version: str | None = key(values.text, Affects.RUN, "The library archive's version")
-    library_sha256: str | None = key(values.digest, Affects.RUN, "The library archive's SHA-256")
+    library_version: str | None = key(values.text, Affects.RUN, "That archive's version", Group.RUNNERS)
+    library_sha256: str | None = key(
+        values.digest, Affects.RUN, "The SHA-256 that the archive has to have", Group.RUNNERS
+    )
     litert_binaries_url: str | None = key(
-        values.text, Affects.RUN, "Where LiteRT's libraries for Android come from", of_machine=True
+        values.text,
+        Affects.RUN,
+        "Where LiteRT's libraries for Android come from, if not from Google",
+        Group.RUNNERS,
+        of_machine=True,
     )
     android_ndk_home: Path | None = key(
-        values.path, Affects.TOOLS, "The NDK; the variable of this name is honoured too"
+        values.path,
+        Affects.TOOLS,
+        "An NDK to compile with. The environment variable of this name counts too",
+        Group.RUNNERS,
     )
     cross_compile: str | None = key(
-        values.program, Affects.TOOLS, "Prefix of a board's gcc, g++ and ar, such as aarch64-linux-gnu-"
+        values.program,
+        Affects.TOOLS,
+        "The prefix of a board's gcc, g++ and ar, such as aarch64-linux-gnu-",
+        Group.RUNNERS,
     )
 
     package_dir: Path | None = key(
-        values.new_path, Affects.NO_RESULT, "Where `make package` writes; package/MODEL_TAG in BUILD_DIR"
+        values.new_path,
+        Affects.NO_RESULT,
+        "Where make package writes. If not set, package/MODEL_TAG in BUILD_DIR",
+        Group.FILES,
     )
     package_archives: list[Path | None] | None = key(
-        values.each(values.path), Affects.NO_RESULT, "Static libraries to merge into the package's"
+        values.each(values.path), Affects.NO_RESULT, "Static libraries to merge into the package's", Group.FILES
     )
     package_headers: list[Path | None] | None = key(
-        values.each(values.path), Affects.NO_RESULT, "Headers, or folders of them, to add"
+        values.each(values.path), Affects.NO_RESULT, "Headers, or folders of them, to add to the package", Group.FILES
     )
 
-    timeout: float | None = key(values.amount, Affects.NO_RESULT, "Seconds that one step may take")
-    build_dir: Path = key(values.new_path, Affects.NO_RESULT, "Where work goes", default="build")
-    report: Path | None = key(values.new_path, Affects.NO_RESULT, "The JSON report; report.json in BUILD_DIR")
+    timeout: float | None = key(values.amount, Affects.NO_RESULT, "The seconds that one step may take", Group.FILES)
+    build_dir: Path = key(
+        values.new_path, Affects.NO_RESULT, "The folder for all of Parity's work", Group.FILES, default="build"
+    )
+    report: Path | None = key(
+        values.new_path, Affects.NO_RESULT, "The JSON report. If not set, report.json in BUILD_DIR", Group.FILES
+    )
 
     @property
     def wanted_precision(self) -> str:
@@ -373,9 +566,15 @@ def spread_over(given: list[Any] | None, tensors: list[str], name: str, repeat: 
     return given + [None] * (len(tensors) - len(given))
 
 
+def in_group(group: Group) -> dict[str, Key]:
+    return {name: entry for name, entry in KEYS.items() if entry.group is group}
+
+
 def help_text() -> str:
     lines = []
-    for name, entry in KEYS.items():
-        default = f" [{entry.default}]" if entry.default else ""
-        lines.append(f"  {name:25} {entry.help}{default}")
-    return "\n".join(lines)
+    for group in Group:
+        lines += ["", f"{group.value}:"]
+        for name, entry in in_group(group).items():
+            default = f" [{entry.default}]" if entry.default else ""
+            lines.append(f"  {name:25} {entry.help}{default}")
+    return "\n".join(lines[1:])

@@ -1,4 +1,4 @@
-"""One file per engine. `Engine` says what it has to define, and docs/engines.md explains each name."""
+"""One file per engine. `Engine` says what it has to define, and docs/new-engine.md explains each name."""
 
 from __future__ import annotations
 

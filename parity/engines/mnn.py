@@ -30,6 +30,7 @@ SUPPORTS = {
     "gpu": ("fp32", "fp16", "int8", "dynamic"),
 }
 STOCK_RUNNER = "ModuleBasic.out"
+CHECKED_KEYS = ["BACKEND"]
 SHOWS = "tensors"
 FILE = "model.mnn"
 # MNN's converter quantises weights only. Quantising activations takes a separate tool of MNN's.

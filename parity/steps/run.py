@@ -42,6 +42,8 @@ def time_limit(run: Run, on_device: bool) -> int:
 def prepare(folder: str) -> None:
     with start.opened(folder) as run:
         config = run.config
+        if run.job.is_dir():
+            return
         run.use("kept", names.run_name(config, run.reference.name, run.converted.name, run.is_probe))
         with disk.locked(run.log):  # If this run fails, the last one must not stand in for it.
             shutil.rmtree(run.kept, ignore_errors=True)

@@ -32,8 +32,10 @@ def check_engine(settings: Config) -> None:
             raise Error(f"{name} would not reach ENGINE={engine}; leave it out.")
     if settings.engine_python and not shutil.which(settings.engine_python):
         raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
-    with contextlib.suppress(ModuleNotFoundError):  # Nothing is installed yet. The conversion asks again.
-        engines.hook("check", settings)
+    checked = engines.declared(engine, "CHECKED_KEYS")  # which spares importing the engine, and NumPy with it
+    if checked is None or any(settings.values_of(checked).values()):
+        with contextlib.suppress(ModuleNotFoundError):  # Nothing is installed yet. The conversion asks again.
+            engines.hook("check", settings)
 
 
 def check_recipe(settings: Config) -> None:

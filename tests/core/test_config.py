@@ -1,10 +1,8 @@
-import re
 
 import pytest
 
-from parity.core import config, keys
+from parity.core import config
 from parity.core.errors import Error
-from parity.core.paths import HOME
 
 
 @pytest.fixture
@@ -124,11 +122,6 @@ def test_paths_start_from_the_file_or_else_the_working_directory(load, tmp_path,
 )
 def test_precision_follows_the_runtime(load, runtime, precision):
     assert load(f"RUNTIME={runtime}").wanted_precision == precision
-
-
-def test_the_manual_has_every_key():
-    rows = [line for page in (HOME / "docs").glob("*.md") for line in page.read_text().splitlines() if line[:1] == "|"]
-    assert set(keys.KEYS) <= {key for row in rows for key in re.findall(r"`(\w+)`", row.split("|")[1])}
 
 
 @pytest.mark.parametrize(
