@@ -34,6 +34,7 @@ def identity(report: Report) -> list[object]:
         report.engine,
         report.runtime,
         device,
+        (report.settings or {}).get("BACKEND", "").lower() == "gpu",
         [one.name for one in report.outputs],
     ]
 

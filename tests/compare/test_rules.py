@@ -99,6 +99,8 @@ class TestEveryRule:
         ("auto", "fp32", 1e-3),
         ("auto", "fp16", 0.05),
         ("auto", "int8", 0.3),
+        ("auto", "dynamic", 0.3),
+        ("auto", "int16", 0.2),
     ],
 )
 def test_default_limits(rule, precision, limit):
