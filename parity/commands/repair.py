@@ -105,7 +105,7 @@ def search_and_judge(run: Run, first: Report, own: Run, at_fp32: Report) -> int:
                 continue
             with trials.judged(run) as (_, before):
                 model, settings = trials.keep(trial, other.converted)
-            count = len(trials.made) + bool(run.config.converted_model)
+            count = len(trials.made) + 1  # with the one at fp32
             repaired = Repaired(str(model), settings, figures(before, output), figures(report, output), count)
             report = replace(
                 report.with_notes(*run.notes, *notes(trials, location, report, refused)),
