@@ -18,7 +18,7 @@ from parity.locate import culprit, explain
 from parity.locate.repair import parts
 from parity.locate.repair.search import Search
 from parity.locate.repair.trials import Settings, Trial, Trials, as_given, changes, tell
-from parity.report import findings
+from parity.report import answers, commands, findings
 from parity.steps import follow_up, rerun, start
 
 MOST_JUDGED = 3  # Each further one would make the judged samples part of the search.
@@ -50,8 +50,11 @@ def figures(report: Report, output: int) -> Figures:
     )
 
 
-def end(run: Run, report: Report, sentence: str) -> int:
-    return conclude.show(conclude.record(run, replace(report, message=f"{report.message} {sentence}")), run.report)
+def end(run: Run, report: Report, sentence: str, next_command: str = "") -> int:
+    if report.reproducer:
+        next_command = findings.reproducer_command(report)
+    report = replace(report, message=f"{report.message} {sentence}", next_command=next_command)
+    return conclude.show(conclude.record(run, report), run.report)
 
 
 def candidates(search: Search, base: Trial, location: Location) -> Iterator[Trial]:
@@ -114,7 +117,8 @@ def search_and_judge(run: Run, first: Report, own: Run, at_fp32: Report) -> int:
                 files={"reference": str(other.reference), "converted": str(model)},
             )
             shown = replace(other, config=replace(other.config, report=run.report))
-            return end(shown, report, f"That is the repaired conversion: {changes(trial.settings)}.")
+            again = "" if run.typed is None else commands.make("validate", **run.typed | settings)
+            return end(shown, report, f"That is the repaired conversion: {changes(trial.settings)}.", again)
     return end(run, culprit.locate(run, first), why_nothing_helps(search))
 
 
@@ -126,7 +130,7 @@ def repair(file: str, *assignments: str) -> int:
             return end(run, first, "There is nothing to repair.")
         if not culprit.is_too_far_off(first):
             return end(run, explain.explain(run, first), "Nothing was repaired, since nothing is known to be wrong.")
-        tell(f"as it is: {first.message}")
+        tell(f"as it is: {answers.answers(first).what}")
         given = as_given(run, own_conversion(run))
         own = replace(run, given=given, config=config.build(given))
         is_own_fp32 = own.config.wanted_precision == "fp32" and not run.config.converted_model

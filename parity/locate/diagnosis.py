@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from parity.locate.recording import Recording
 OWN_LIMITS = {"fp32": 1e-3, "fp16": 0.02} | dict.fromkeys(QUANTISED, QUANTISED_OWN_LIMIT)
 NOISE = 1 / 30  # of that limit; a smaller own error is not followed to the output
 DOMINANT = 0.4  # of the engine's real error, which one tensor has to cause alone to be blamed for it
+MOSTLY = 0.6  # of that error, which such tensors have to cause together
 HARMLESS = 0.1  # of the spread; on a quantised model that passes, no op with less effect is blamed
 MOST_BLAMED = 3  # for their effect
 LONG_STRETCH = 3  # layers of the reference in one of the engine's ops, beyond which they were not told apart
@@ -36,10 +38,12 @@ def own_limit(precision: str) -> float:
 
 
 def dominant(found: Effects) -> list[Layer]:
-    """The few layers that each cause much of the error alone, and more than the others do."""
+    """The few layers that each cause much of the error alone, if together they cause most of it."""
     ranked = sorted((layer for layer in found.layers if layer.effect), key=lambda layer: -(layer.effect or 0))
     top = (ranked[0].effect or 0) if ranked else 0
-    return [layer for layer in ranked if (layer.effect or 0) >= DOMINANT * max(found.total, top)]
+    large = [layer for layer in ranked if (layer.effect or 0) >= DOMINANT * max(found.total, top)]
+    together = math.hypot(*(layer.effect or 0 for layer in large))  # Independent errors add up by their squares.
+    return large if together >= MOSTLY * found.total else []
 
 
 def cause_of(layer: Layer) -> Cause:

@@ -39,9 +39,14 @@ def add_switches(graph: Any, dtypes: dict[str, np.dtype[Any]]) -> None:
 
 
 def title(node: Any, tensor: str) -> str:
-    """Exporters often number a tensor, and put the layer's name on its node alone."""
+    """Exporters often number a tensor, and put the layer's name on its node alone, or on its weights."""
     own = tensor.removesuffix(":0")
-    return f"{node.name};{own}" if "/" in node.name and "/" not in own else own
+    if "/" in own:
+        return own
+    if "/" in node.name:
+        return f"{node.name};{own}"
+    layers = [name.removesuffix(".weight") for name in node.input if name.endswith(".weight")]
+    return f"{layers[0]}/{node.op_type};{own}" if layers else own
 
 
 def network(file: Path, inputs: list[str], outputs: list[str], sample: list[Array]) -> Network:

@@ -223,7 +223,7 @@ class Pairing:
             names = [own.name]
             if layer.name in self.network.fetches:
                 names = [one.name for one in self.recording.inner if is_copy(one.values, own.values)][-1:]
-                names += self.network.working(layer.nodes)[-1:]
+                names.append(self.network.working(layer.nodes)[-1].rpartition(";")[2])
             found[layer.name] = [part for name in names for part in name.split(";")]
         return found
 

@@ -133,13 +133,15 @@ def repairs(folder, model, calibration, images, labels):
     searched, judged = (images[1::2], labels[1::2]), (images[::2], labels[::2])
 
     def result(file, conversions):
-        return file and Result(100 * right[::2].mean() - accuracy(file, *judged), float_weights(file), conversions)
+        return file and Result(
+            round(float(100 * right[::2].mean() - accuracy(file, *judged)), 2), float_weights(file), conversions
+        )
 
     data = {"INPUT_DATA": "images.npy", "LABELS": "labels.npy", "CALIBRATION_DATA": "calibration.npy", "MAX_DROP": 1}
     for engine in PEERS:
         report = parity(folder, "repair", ENGINE=engine, PRECISION="int8", **data)
         found = report.get("repaired")
-        if report["verdict"] == "pass" and not found:
+        if report["verdict"] == "pass" and not found:  # The damage cost less than a point.
             print(f"{folder.name:28} {engine:7} is not damaged", flush=True)
             continue
         ours = result(Path(found["model"]), found["conversions"]) if report["verdict"] == "pass" else None

@@ -21,7 +21,7 @@ def strokes(count, size, seed):
     """Noisy pictures of one stroke, whose direction is the class."""
     random = np.random.default_rng(seed)
     labels = random.integers(CLASSES, size=count)
-    angles = ((labels + random.uniform(-0.3, 0.3, count)) * np.pi / CLASSES).reshape(-1, 1, 1)
+    angles = ((labels + random.uniform(-0.45, 0.45, count)) * np.pi / CLASSES).reshape(-1, 1, 1)
     rows, columns = np.mgrid[:size, :size][:, None] / size - random.uniform(0.4, 0.6, (2, count, 1, 1))
     across = rows * np.cos(angles) - columns * np.sin(angles)
     images = np.exp(-((across / 0.07) ** 2))[..., None] * random.uniform(0.3, 0.6, (count, 1, 1, 3))
@@ -52,9 +52,9 @@ def mobilenet(image):
 def separable(x):
     x = L.Conv2D(16, 3, 2, activation="relu", name="stem")(x)
     for at, channels in enumerate([32, 48, 64]):
-        x = L.DepthwiseConv2D(3, padding="same", activation="relu", name=f"depthwise{at}")(x)
+        x = L.ReLU()(L.BatchNormalization()(L.DepthwiseConv2D(3, padding="same", name=f"depthwise{at}")(x)))
         x = L.Conv2D(channels, 1, activation="relu", name=f"pointwise{at}")(x)
-    return L.GlobalAveragePooling2D()(x)
+    return L.Flatten()(x)
 
 
 def residual(x):
@@ -91,7 +91,7 @@ def subjects(published):
     bottleneck = ["expanded_conv_project_BN"], ["block_1_expand"]
     two = [(["stem"], ["depthwise0"]), (["pointwise1"], ["depthwise2"])]
     found = [
-        Subject("separable", trained(separable, 16, 8), {"uneven": two[1:], "uneven twice": two}),
+        Subject("separable", trained(separable, 16), {"uneven": two[1:], "uneven twice": two}),
         Subject("residual", trained(residual, 16), {"uneven": [(["first1"], ["second1"])]}),
         Subject("pooling", trained(pooling, 16), {"uneven": [(["conv0"], ["conv1"])]}),
         Subject("dense", trained(dense, 12, 8), {"uneven": [(["dense1"], ["dense2"])]}),

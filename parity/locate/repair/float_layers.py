@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from parity.core.findings import Layer
@@ -33,14 +34,35 @@ def entries_for(layer: Layer, layers: list[Layer]) -> list[str]:
     return [name for name in names if is_its_own(name)][:2] or names[:1]
 
 
-def mends(layers: list[Layer]) -> list[Mend]:
-    """The most effective first. A tensor is float only if the op that writes it and all that read it are."""
+def is_kept(layer: Layer, kept: Collection[str]) -> bool:
+    return any(means(entry, op) for entry in kept for op in layer.ops or [])
+
+
+def readers(layer: Layer, layers: list[Layer], kept: Collection[str]) -> list[Layer]:
+    """The quantised ops that read its result, directly or through ops that are float already."""
+    reached, found = {layer.name}, []
+    for other in layers:
+        if reached.intersection(other.inputs or []):
+            if is_kept(other, kept):
+                reached.add(other.name)
+            else:
+                found.append(other)
+    return found
+
+
+def mends(layers: list[Layer], kept: Collection[str], requantises: bool) -> list[Mend]:
+    """The most effective first. A tensor is float only if the op that writes it and all that read it are.
+
+    An op whose weights are at fault is enough by itself, unless the engine `requantises` a float op between two
+    quantised ones when it loads the file.
+    """
     found = []
     for layer in sorted((layer for layer in layers if layer.effect), key=lambda layer: -(layer.effect or 0)):
-        writer = [layer] if layer.inputs else []  # An input has none.
-        readers = [other for other in layers if layer.name in (other.inputs or [])] if layer.loss else []
-        entries = [entry for one in writer + readers for entry in entries_for(one, layers)]
-        found.append(Mend(tuple(dict.fromkeys(entries)), layer.effect or 0))
+        needed = [layer] if layer.inputs and not is_kept(layer, kept) else []  # An input has no op.
+        if layer.loss or requantises or not needed:
+            needed += readers(layer, layers, kept)
+        if entries := [entry for one in needed for entry in entries_for(one, layers)]:
+            found.append(Mend(tuple(dict.fromkeys(entries)), layer.effect or 0))
     return found
 
 
@@ -48,9 +70,7 @@ def entries_of(chosen: list[Mend]) -> list[str]:
     return list(dict.fromkeys(entry for mend in chosen for entry in mend.entries))
 
 
-def next_mends(layers: list[Layer], chosen: list[Mend]) -> list[Mend]:
+def next_mends(ranked: list[Mend], chosen: list[Mend]) -> list[Mend]:
     """Those that stand out, and at least as many as are chosen already, so that few conversions cover many layers."""
-    kept = set(entries_of(chosen))
-    fresh = [mend for mend in mends(layers) if not kept.issuperset(mend.entries)]
-    notable = [mend for mend in fresh if mend.effect >= NOTABLE * fresh[0].effect]
-    return fresh[: max(len(notable), len(chosen))]
+    notable = [mend for mend in ranked if mend.effect >= NOTABLE * ranked[0].effect]
+    return ranked[: max(len(notable), len(chosen))]

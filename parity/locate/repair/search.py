@@ -47,9 +47,11 @@ class Search:
         """Whether the ranges come from other data than the inputs."""
         return bool(self.config.calibrates and self.config.calibration_data and self.knows_the_inputs)
 
+    def entries(self, chosen: list[Mend]) -> list[str]:
+        return list(dict.fromkeys([*(self.config.keep_float or []), *float_layers.entries_of(chosen)]))
+
     def keeping(self, base: Trial, chosen: list[Mend]) -> Trial:
-        entries = dict.fromkeys([*(self.config.keep_float or []), *float_layers.entries_of(chosen)])
-        return self.trials.attempt(base.settings | {"KEEP_FLOAT": ",".join(entries)})
+        return self.trials.attempt(base.settings | {"KEEP_FLOAT": ",".join(self.entries(chosen))})
 
     def is_as_good(self, trial: Trial, best: Trial) -> bool:
         """One that only just passes on these samples is likely to fail on others."""
@@ -80,10 +82,13 @@ class Search:
     def with_float_layers(self, base: Trial, location: Location) -> Iterator[Trial]:
         """Each round mends what does most harm in the last one's file. Some layer has to stay quantised."""
         chosen: list[Mend] = []
-        every = {entry for mend in float_layers.mends(location.layers) for entry in mend.entries}
+        every = [layer for layer in location.layers if layer.inputs]
+        is_static = self.config.wanted_precision != "dynamic"
+        requantises = is_static and bool(engines.declared(self.config.engine, "REQUANTISES"))
         for _ in range(MOST_ROUNDS):
-            more = float_layers.next_mends(location.layers, chosen)
-            while more and every <= set(float_layers.entries_of(chosen + more)):
+            ranked = float_layers.mends(location.layers, self.entries(chosen), requantises)
+            more = float_layers.next_mends(ranked, chosen)
+            while more and all(float_layers.is_kept(layer, self.entries(chosen + more)) for layer in every):
                 more.pop()
             if not (more and self.has_room(spare=len(WIDER))):
                 return
