@@ -20,19 +20,19 @@ WEIGHT_OPS = r"(?i:quantize)|^Q[A-Z]|Integer|NBits|Bnb4"
 
 @dataclass(frozen=True)
 class Recipe:
-    """What ONNX Runtime's quantiser is asked for. Weights have a scale for each channel."""
+    """What ONNX Runtime's quantiser is asked for."""
 
     weights: str
     activations: str | None = None
     # On x86 without VNNI, products of signed 8-bit weights and 8-bit activations are summed in 16 bits, and saturate.
-    # Weights of 7 bits cannot.
+    # Weights of 7 bits cannot, and unsigned ones take a kernel that sums in 32.
     seven_bits: bool = False
 
 
 RECIPES = {
     "int8": Recipe(weights="QInt8", activations="QInt8", seven_bits=True),
     "int16": Recipe(weights="QInt8", activations="QInt16"),
-    "dynamic": Recipe(weights="QInt8", seven_bits=True),
+    "dynamic": Recipe(weights="QUInt8"),
 }
 
 
@@ -71,6 +71,12 @@ def named(model: Any) -> dict[str, list[str]]:
     return {node.name: [node.name, *(name.removesuffix(":0") for name in node.output)] for node in model.graph.node}
 
 
+def grouped_convolutions(model: Any) -> list[str]:
+    """Dynamic quantisation gives a convolution one scale for all channels. That ruins a depthwise one."""
+    convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
+    return [node.name for node in convolutions if any(one.name == "group" and one.i > 1 for one in node.attribute)]
+
+
 def quantise(file: Path, config: Config, calibration: Iterator[dict[str, Array]]) -> list[str] | None:
     """Gives the nodes that were kept float."""
     import onnx
@@ -81,12 +87,13 @@ def quantise(file: Path, config: Config, calibration: Iterator[dict[str, Array]]
             return next(calibration, None)
 
     model, recipe = onnx.load(file), RECIPES[config.wanted_precision]
-    kept = _keep_float.chosen(config.keep_float, named(model)) if config.keep_float else None
+    ops = named(model)
+    kept = _keep_float.chosen(config.keep_float, ops) if config.keep_float else None
     options = {
         "weight_type": quantization.QuantType[recipe.weights],
         "per_channel": True,
         "reduce_range": recipe.seven_bits,
-        "nodes_to_exclude": kept,
+        "nodes_to_exclude": (kept or []) + ([] if recipe.activations else grouped_convolutions(model)),
     }
     onnx.save(model, file)
     try:

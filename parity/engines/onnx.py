@@ -29,6 +29,7 @@ PACKAGES = [
 ]
 SUPPORTS = {"local": ("fp32", "fp16", "int8", "dynamic", "int16")}
 SHOWS = "tensors"
+REQUANTISES = True  # When it loads a file, it quantises the weights of a float op between two quantised ones.
 FILE = "model.onnx"
 OPSET = 17
 # How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.

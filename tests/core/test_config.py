@@ -1,4 +1,3 @@
-
 import pytest
 
 from parity.core import config

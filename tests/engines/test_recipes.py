@@ -92,7 +92,8 @@ def test_litert_keeps_layers_float(judged, net, entry, expected):
 def test_onnx_runtime_keeps_layers_float(judged, net, precision):
     judged(net, ENGINE="onnx", PRECISION=precision, KEEP_FLOAT="stem_1")
     kernels = {tuple(one.dims): one.data_type for one in onnx.load(made(judged)).graph.initializer}
-    assert (kernels[16, 48, 3, 3], kernels[48, 3, 3, 3]) == (onnx.TensorProto.FLOAT, onnx.TensorProto.INT8)
+    assert kernels[16, 48, 3, 3] == onnx.TensorProto.FLOAT
+    assert kernels[48, 3, 3, 3] in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 
 
 def test_a_layer_that_does_not_exist_is_refused():
