@@ -16,7 +16,7 @@ from parity.core.wording import count_of
 from parity.core.workdir import Run
 from parity.locate import culprit, explain
 from parity.locate.repair import parts
-from parity.locate.repair.search import Search
+from parity.locate.repair.search import Search, miscalibration
 from parity.locate.repair.trials import Settings, Trial, Trials, as_given, changes, tell
 from parity.report import answers, commands, findings
 from parity.steps import follow_up, rerun, start
@@ -98,7 +98,7 @@ def search_and_judge(run: Run, first: Report, own: Run, at_fp32: Report) -> int:
     search = Search(trials, own.config, output, at_fp32.model_bytes or 0)
     base = trials.attempt(own_conversion(run))
     location = Location() if run.config.converted_model and base.passes else trials.locate(base)
-    if location.cause and location.cause.kind == "clipping" and not search.knows_the_inputs:
+    if location.cause and miscalibration(location) >= 1 and own.config.calibration_data and not search.knows_the_inputs:
         remedy = "Nothing was repaired, since the inputs were a guess; give real ones in INPUT_DATA, or INPUT_RANGE."
         return end(run, culprit.locate(run, first), remedy)
     for refused, trial in enumerate(itertools.islice(candidates(search, base, location), MOST_JUDGED)):

@@ -14,18 +14,18 @@ from parity import engines
 from parity.compare import causes
 from parity.core import records, tensors
 from parity.core.errors import Error
-from parity.core.findings import Layer, Location, Structure
+from parity.core.findings import QUANTISED_OWN_LIMIT, Cause, Layer, Location, Structure
 from parity.core.keys import QUANTISED
 from parity.core.records import Report
 from parity.core.scores import BY_ACCURACY
 from parity.core.tensors import Inner
 from parity.core.workdir import Run
 from parity.locate import bisection, inspection, own_error, recording
-from parity.report import files
+from parity.report import answers, files
 from parity.steps import rerun
 
 MOST_COMPARED, MOST_RECORDED = 2000, 32  # samples
-SYMPTOMS = (None, "ignores-input", "border")  # causes that only describe the output, and give way to a deeper one
+
 
 
 def differs(report: Report) -> bool:
@@ -162,13 +162,26 @@ def location_of(run: Run, report: Report) -> Location:
         shutil.rmtree(run.folder / "recordings", ignore_errors=True)
 
 
-def with_location(run: Run, report: Report, location: Location) -> Report:
+def with_cause(report: Report, cause: Cause, is_certain: bool) -> Report:
+    """If every op is right the cause `is_certain`, and replaces what was guessed from the output alone."""
     worst = report.decisive
-    if location.cause and worst.cause in SYMPTOMS:
-        named = causes.named(worst, location.cause)
-        outputs = [named if output is worst else output for output in report.outputs]
-        message = f"{report.message} {location.cause.advice}"
-        report = replace(report, outputs=outputs, cause=location.cause.kind, message=message)
+    if not (is_certain or worst.cause is None) or worst.cause in ("state", "regression"):
+        return report
+    before = f"{worst.name} {worst.message}"
+    stated = answers.sentences(replace(report, message=before))[0].removeprefix(f"{worst.name} ")
+    named = causes.named(replace(worst, message=stated) if is_certain and worst.verdict == "fail" else worst, cause)
+    return replace(
+        report,
+        outputs=[named if output is worst else output for output in report.outputs],
+        cause=cause.kind,
+        message=f"{named.name} {named.message}{report.message.removeprefix(before)}",
+    )
+
+
+def with_location(run: Run, report: Report, location: Location) -> Report:
+    if location.cause:
+        has_faulty_op = any((layer.own or 0) > QUANTISED_OWN_LIMIT for layer in location.blamed)
+        report = with_cause(report, location.cause, is_certain=not has_faulty_op)
     culprits = for_report(location.blamed)
     report = replace(
         report,

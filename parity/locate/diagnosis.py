@@ -24,6 +24,10 @@ MOSTLY = 0.6  # of that error, which such tensors have to cause together
 HARMLESS = 0.1  # of the spread; on a quantised model that passes, no op with less effect is blamed
 MOST_BLAMED = 3  # for their effect
 LONG_STRETCH = 3  # layers of the reference in one of the engine's ops, beyond which they were not told apart
+MISFITS = {
+    "clipping": "the inputs lie outside the range that this file was calibrated for",
+    "coarse": "the inputs fill little of the range that this file was calibrated for",
+}
 
 
 @dataclass(frozen=True)
@@ -46,25 +50,34 @@ def dominant(found: Effects) -> list[Layer]:
     return large if together >= MOSTLY * found.total else []
 
 
-def cause_of(layer: Layer) -> Cause:
-    return Cause(str(layer.loss), f"{layer.title} {layer.detail}.")
+def cause_of(layer: Layer, noun: str) -> Cause:
+    return Cause(str(layer.loss), f"{noun} {layer.title} {layer.detail}.")
+
+
+def without_copies(layers: list[Layer]) -> list[Layer]:
+    """A reshape or a transpose passes a tensor on with its step and range, and so has the very same effect."""
+    effects = {layer.name: layer.effect or 0 for layer in layers}
+    return [
+        layer
+        for layer in layers
+        if not any(math.isclose(effects.get(source, 0), effects[layer.name]) for source in layer.inputs or [])
+    ]
 
 
 def of_effects(network: Network, found: Effects, faulty: list[Layer]) -> Location:
     """For a fail. `faulty` are the ops with an error of their own, which come first."""
-    large = dominant(found)
+    large = without_copies(dominant(found))
     lossy = [layer for layer in large if layer.loss]
     for layer in lossy:
-        if layer.name in network.feeds and layer.loss == "clipping":  # Every layer after it is then clipped too.
-            outside = "the inputs lie outside the range that this file was calibrated for"
-            return Location(found.layers, faulty, outside, Cause("clipping", f"The input {cause_of(layer).advice}"))
+        if layer.name in network.feeds and layer.miscalibrated:  # The layers after it only inherit that.
+            return Location(found.layers, faulty, MISFITS[str(layer.loss)], cause_of(layer, "The input"))
     if len(large) > MOST_BLAMED and not lossy:
         large = []
     blamed = faulty + [layer for layer in large[:MOST_BLAMED] if layer not in faulty]
     finding = None
     if len(lossy) > MOST_BLAMED:
         finding = f"each of {len(lossy)} tensors loses enough to cause much of the error by itself"
-    return Location(found.layers, blamed, finding, cause_of(lossy[0]) if lossy else None)
+    return Location(found.layers, blamed, finding, cause_of(lossy[0], "The output of") if lossy else None)
 
 
 def stretch_finding(network: Network, survey: Survey, first: Layer) -> str | None:

@@ -44,7 +44,7 @@ def in_branches(loaded: Any) -> set[str]:
 
 
 def stand_in(tensor: str) -> str:
-    return f"{tensor.replace(':', '_')}/as_read"
+    return f"{tensor.replace(':', '/result')}/as_read"
 
 
 def with_stand_ins(frozen: Graph, dtypes: dict[str, Any]) -> Any:

@@ -90,7 +90,8 @@ def with_debugger(folder, model, calibration, searched, goal):
     rows.sort(key=lambda row: -np.sqrt(float(row["mean_squared_error"])) / float(row["scale"]))
     file = folder / "debugger.tflite"
     for count in DEBUGGER_COUNTS:
-        debugger.options = tf.lite.experimental.QuantizationDebugOptions(
+        # Its public way would convert and calibrate again each time, to the same end.
+        debugger._debug_options = tf.lite.experimental.QuantizationDebugOptions(
             denylisted_nodes=[row["tensor_name"] for row in rows[:count]]
         )
         file.write_bytes(debugger.get_nondebug_quantized_model())

@@ -63,7 +63,7 @@ def test_a_concat_of_boxes_and_scores(parity, tmp_path):
 
     ended = parity(f"TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}", "PRECISION=int8", target="locate")
     assert (ended.verdict, ended.report["cause"]) == ("fail", "coarse"), ended.text
-    assert "rows" in culprits(ended) and "builds up" not in ended.text
+    assert culprits(ended) == ["rows"] and "builds up" not in ended.text
 
 
 def test_a_branch_that_is_not_taken_and_is_infinite(parity, tmp_path):
@@ -191,3 +191,27 @@ def test_an_engine_that_crashes_while_it_shows_its_tensors_is_bisected(parity, t
     monkeypatch.setattr(process, "call", call)
     ended = parity(f"TF_MODEL_FILE_PATH={network(tmp_path, 'g.pb', middle=uneven)}", "ENGINE=mnn", target="locate")
     assert culprits(ended) == ["odd"] and "probe " in ended.text
+
+
+def test_inputs_that_fill_little_of_the_calibration_blame_no_layer(parity, tmp_path):
+    words = [f"TF_MODEL_FILE_PATH={uneven_graph(tmp_path, 1)}", f"CALIBRATION_DATA={pictures('wide.npy', 20, 255)}"]
+    ended = parity(*words, "PRECISION=int8", target="locate")
+    assert (ended.report["cause"], culprits(ended)) == ("coarse", []) and "fill little" in ended.text, ended.text
+
+
+def test_ops_with_several_results_and_a_loop_of_tensorflow_1(tmp_path):
+    def build(new):
+        first, second = tf.split(new("x", [1, 8]), 2, 1, name="split")
+        third, fourth = tf.split(first * second, 2, 1, name="split_1")
+        looped = tf.compat.v1.while_loop(lambda at, _: at < 3, lambda at, x: (at + 1, tf.tanh(x)), (0, third))[1]
+        tf.add(looped, fourth, name="y")
+
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        file = save_graph(tmp_path / "g.pb", build)
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    found = tensorflow_network.network(loader.load(settings(TF_MODEL_FILE_PATH=file)).frozen())
+    values = found.compute([np.ones((1, 8), "f4")], found.visible, {"split_1:1": np.float32([[5, 7]])})
+    assert np.allclose(values["y"], np.tanh(np.tanh(np.tanh(1))) + np.float32([5, 7]))
+    assert (values["split_1:1"] == 1).all() and "while/Tanh" in found.sources.keys() - set(found.visible)

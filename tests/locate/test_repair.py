@@ -109,7 +109,8 @@ def test_at_least_half_of_the_samples_are_judged_and_none_of_them_searched(count
 
 
 def test_a_name_that_would_keep_another_layer_float_is_not_used():
-    layers = [Layer("a", [], label="conv", ops=["conv/Relu"]), Layer("b", [], label="b[0]", ops=["b[0]/conv/Conv2D"])]
+    first = Layer("a", [], inputs=["x"], label="conv", ops=["conv/Relu"])
+    layers = [first, Layer("b", [], inputs=["a"], label="b[0]", ops=["b[0]/conv/Conv2D"])]
     assert [float_layers.entries_for(layer, layers) for layer in layers] == [["conv/Relu"], ["b[[]0]"]]
 
 

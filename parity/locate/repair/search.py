@@ -63,11 +63,17 @@ class Search:
             has_margin = 100 * (accuracy.changed or 0) / accuracy.samples <= found.limit
         return has_margin or trial.error(self.output) <= MOST_GIVEN_BACK * best.error(self.output)
 
+    def is_large(self, trial: Trial, base: Trial) -> bool:
+        """A file that is nearer to the float one's size than to the quantised one's costs more than int16 does."""
+        return trial.bytes > max((base.bytes + self.float_bytes) / 2, 1.25 * base.bytes)
+
     def pruned(self, base: Trial, chosen: list[Mend], best: Trial) -> Trial:
         """Tries to do without the mends of least effect: half of them at once, and fewer when that fails."""
         order, needed, trial = sorted(chosen, key=lambda mend: -mend.effect), list[Mend](), best
         step = len(order) // 2
-        while step and len(order) + len(needed) > 1 and order and self.has_room(spare=1):
+        while order and len(order) + len(needed) > 1:
+            if not self.has_room(spare=len(WIDER) if self.is_large(trial, base) else 1):
+                break
             rest = order[:-step]
             same = set(float_layers.entries_of(rest + needed)) == set(float_layers.entries_of(order + needed))
             smaller = trial if same else self.keeping(base, rest + needed)
@@ -125,11 +131,10 @@ class Search:
             is_better = trial.error(self.output) < CLEARLY * base.error(self.output)
             if trial.conversion and (is_better or share >= float_layers.NOTABLE):  # Another loss may hide the gain.
                 base, location = trial, self.trials.locate(trial)
-        # A file that is nearer to the float one's size than to the quantised one's costs more than wider activations.
-        large, most_bytes = [], max((base.bytes + self.float_bytes) / 2, 1.25 * base.bytes)
+        large = []
         if not (self.config.integer_only or self.config.runtime == "dsp"):
             for trial in self.with_float_layers(base, location):
-                if trial.bytes > most_bytes:
+                if self.is_large(trial, base):
                     large.append(trial)
                     break
                 yield trial
