@@ -84,7 +84,7 @@ def notes(trials: Trials, location: Location, report: Report, refused: int) -> I
 
 
 def why_nothing_helps(search: Search) -> str:
-    tried = "; ".join(changes(trial.settings) for trial in search.trials.made)
+    tried = "; ".join(dict.fromkeys(changes(trial.settings) for trial in search.trials.made))
     if search.config.integer_only:
         remedy = "Without INTEGER_IO=1 some layers could stay float; with it, train the model with fake quantisation."
     else:
@@ -130,7 +130,7 @@ def repair(file: str, *assignments: str) -> int:
             return end(run, first, "There is nothing to repair.")
         if not culprit.is_too_far_off(first):
             return end(run, explain.explain(run, first), "Nothing was repaired, since nothing is known to be wrong.")
-        tell(f"as it is: {answers.answers(first).what}")
+        tell(f"to repair: {answers.answers(first).what}")
         given = as_given(run, own_conversion(run))
         own = replace(run, given=given, config=config.build(given))
         is_own_fp32 = own.config.wanted_precision == "fp32" and not run.config.converted_model

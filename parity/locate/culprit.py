@@ -27,7 +27,6 @@ from parity.steps import rerun
 MOST_COMPARED, MOST_RECORDED = 2000, 32  # samples
 
 
-
 def differs(report: Report) -> bool:
     return report.verdict == "fail" or bool(report.decisive.corner)
 

@@ -34,6 +34,12 @@ class Search:
     config: Config  # of Parity's own conversion, as the user set it
     output: int  # the place of the output that failed
     float_bytes: int  # the size of the file at fp32
+    has_widened: bool = False
+
+    @property
+    def spare(self) -> int:
+        """The trials that are kept back for wider activations."""
+        return 0 if self.has_widened else len(WIDER)
 
     def has_room(self, spare: int = 0) -> bool:
         return len(self.trials.made) + spare < MOST_TRIALS
@@ -72,13 +78,15 @@ class Search:
         order, needed, trial = sorted(chosen, key=lambda mend: -mend.effect), list[Mend](), best
         step = len(order) // 2
         while order and len(order) + len(needed) > 1:
-            if not self.has_room(spare=len(WIDER) if self.is_large(trial, base) else 1):
+            if not self.has_room(spare=self.spare if self.is_large(trial, base) else 0):
                 break
             rest = order[:-step]
             same = set(float_layers.entries_of(rest + needed)) == set(float_layers.entries_of(order + needed))
             smaller = trial if same else self.keeping(base, rest + needed)
             if same or (self.is_as_good(smaller, best) and smaller.bytes <= trial.bytes):
                 order, trial, step = rest, smaller, max(1, min(step, len(rest) // 2))
+            elif self.is_large(smaller, base) and not self.has_widened:
+                break  # Even what fails is too large, so wider activations come first.
             elif step > 1:
                 step //= 2
             else:
@@ -96,21 +104,26 @@ class Search:
             more = float_layers.next_mends(ranked, chosen)
             while more and all(float_layers.is_kept(layer, self.entries(chosen + more)) for layer in every):
                 more.pop()
-            if not (more and self.has_room(spare=len(WIDER))):
+            if not (more and self.has_room(self.spare)):
                 return
             chosen += more
             trial = self.keeping(base, chosen)
             if not trial.conversion:
                 return
+            smaller = self.pruned(base, chosen, trial) if trial.passes else trial
+            if self.is_large(smaller, base):
+                yield from self.wider(base)
+            if smaller.bytes >= max(self.float_bytes, 1.25 * base.bytes):
+                return
             if trial.passes:
-                smaller = self.pruned(base, chosen, trial)
                 yield from [trial] if smaller is trial else [smaller, trial]
             location = self.trials.locate(trial)
 
     def wider(self, base: Trial) -> Iterator[Trial]:
-        """No precision is tried whose limit is looser than that of the one asked for."""
+        """Each is tried once, and none whose limit is looser than that of the precision asked for."""
         config, asked = self.config, self.config.wanted_precision
-        for precision in WIDER:
+        untried, self.has_widened = () if self.has_widened else WIDER, True
+        for precision in untried:
             allowed = engines.supports(config.engine, config.runtime, precision) and precision != asked
             if precision == "dynamic" and config.integer_only:
                 continue
@@ -131,12 +144,6 @@ class Search:
             is_better = trial.error(self.output) < CLEARLY * base.error(self.output)
             if trial.conversion and (is_better or share >= float_layers.NOTABLE):  # Another loss may hide the gain.
                 base, location = trial, self.trials.locate(trial)
-        large = []
         if not (self.config.integer_only or self.config.runtime == "dsp"):
-            for trial in self.with_float_layers(base, location):
-                if self.is_large(trial, base):
-                    large.append(trial)
-                    break
-                yield trial
+            yield from self.with_float_layers(base, location)
         yield from self.wider(base)
-        yield from (trial for trial in large if trial.bytes < self.float_bytes)

@@ -20,6 +20,7 @@ from parity.locate.repair import parts
 from parity.locate.repair.parts import Parts
 from parity.steps import convert, follow_up, judge, rerun
 
+MOST_NAMED = 6  # entries of KEEP_FLOAT, in a line of progress
 Settings = dict[str, str]  # keys that replace the config's; an empty value unsets one
 
 
@@ -58,8 +59,13 @@ def tell(text: str) -> None:
 
 def changes(settings: Settings) -> str:
     """Without the path of the calibration data, which is not yet where it will stay."""
-    words = [f"{name}={value}" for name, value in settings.items() if value and name != "CALIBRATION_DATA"]
-    return " ".join(words) + (", calibrated anew" if "CALIBRATION_DATA" in settings else "")
+    kept = [entry for entry in settings.get("KEEP_FLOAT", "").split(",") if entry]
+    text = f"PRECISION={settings['PRECISION']}"
+    if kept:
+        text += f" KEEP_FLOAT={','.join(kept[:MOST_NAMED])}"
+    if len(kept) > MOST_NAMED:
+        text += f" and {len(kept) - MOST_NAMED} more"
+    return text + (", calibrated anew" if "CALIBRATION_DATA" in settings else "")
 
 
 @dataclass
@@ -85,7 +91,9 @@ class Trials:
         except Error as problem:
             trial, outcome = Trial(settings, Report(message=str(problem))), str(problem)
         self.made.append(trial)
-        tell(f"trial {len(self.made)}: {changes(settings)}: {outcome}")
+        is_unchanged = len(self.made) == 1 and not self.run.config.converted_model
+        what = "as it is, on the samples to search on" if is_unchanged else changes(settings)
+        tell(f"trial {len(self.made)}: {what}: {outcome}")
         return trial
 
     def locate(self, trial: Trial) -> Location:
