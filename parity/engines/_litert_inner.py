@@ -36,10 +36,12 @@ def inner(config: Config, converted: Path, reference: Path, values: list[Array])
         span = (limits.min - zero) * scale, (limits.max - zero) * scale
         return (raw.astype(np.float32) - zero) * scale, scale, span
 
+    # A QUANTIZE only rounds another op's result, so it goes by that op's name.
+    rounds = {op["outputs"][0]: op["inputs"][0] for op in ops if op["op_name"] == "QUANTIZE"}
     shown = []
     for index in made:
         with contextlib.suppress(ValueError):  # It is no array, or was computed once and for all inside a delegate.
-            shown.append(Inner(details[index]["name"], *read(index)))
+            shown.append(Inner(details[rounds.get(index, index)]["name"], *read(index)))
     # An output that is only turned back into floats has the step and range of the tensor before it.
     before = {op["outputs"][0]: int(op["inputs"][0]) for op in ops if op["op_name"] == "DEQUANTIZE"}
     return shown, [read(before.get(port.index, port.index)) for port in outs]

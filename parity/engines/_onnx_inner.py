@@ -42,6 +42,16 @@ def live_nodes(graph: Any) -> list[Any]:
     return found
 
 
+def named_by_weights(node: Any) -> list[str]:
+    """A name with the layer in it, for a node that its exporter only numbered. Its weights often still bear one."""
+    if "/" in node.name or node.op_type not in ("Conv", "ConvTranspose", "Gemm"):
+        return []
+    for name in node.input[1:]:
+        if layer := re.match(r"(.+)\.weight|(.+)/", name):
+            return [f"{layer[1]}/{node.op_type}" if layer[1] else name.partition(":")[0]]
+    return []
+
+
 def grids(graph: Any) -> dict[str, Grid]:
     """Of the integer tensors. Every op that reads one is given its scale and zero point right after it."""
     from onnx import numpy_helper
@@ -96,11 +106,11 @@ def exposed(file: Path, version: int) -> tuple[Any, dict[str, str], dict[str, Gr
     made = [*(one.name for one in model.graph.input if one.name in found), *(n for node in nodes for n in node.output)]
     shown = [name for name in made if name and name not in quantised and name not in integers]
     expose(model.graph, shown)
-    makers = {name: node.name for node in nodes for name in node.output}
+    makers = {name: [node.name, *named_by_weights(node)] for node in nodes for name in node.output}
     names = {}
     for name in shown:  # As LiteRT does, a name lists the nodes that the op stands for.
         original = before.get(name, name)
-        parts = [re.sub(ADDED_ENDING, "", part) for part in (original, makers.get(original, ""))]
+        parts = [re.sub(ADDED_ENDING, "", part) for part in (original, *makers.get(original, []))]
         names[name] = ";".join(dict.fromkeys(filter(None, parts)))
     return open_session(model, file.parent, optimise=True), names, found, integers
 

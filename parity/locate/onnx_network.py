@@ -45,8 +45,7 @@ def title(node: Any, tensor: str) -> str:
         return own
     if "/" in node.name:
         return f"{node.name};{own}"
-    layers = [name.removesuffix(".weight") for name in node.input if name.endswith(".weight")]
-    return f"{layers[0]}/{node.op_type};{own}" if layers else own
+    return ";".join([*_onnx_inner.named_by_weights(node), own])
 
 
 def network(file: Path, inputs: list[str], outputs: list[str], sample: list[Array]) -> Network:

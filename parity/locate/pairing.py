@@ -11,7 +11,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class Pairing:
         return bool(node)
 
     def by_name(self) -> dict[str, Pair]:
-        """Of several tensors that bear one node's name, the closest counts."""
+        """Of several tensors that bear one node's name, the closest counts, and one that is quantised before any."""
         names, claims = Names(self.network), defaultdict(list)
         shape_of = {name: squeezed(values.shape) for name, values in self.truth.items()}
         for place, one in enumerate(self.recording.inner):
@@ -118,7 +118,11 @@ class Pairing:
                 abs(glimpse(pair.tensor(self.recording, self.truth[node]).values) - glimpse(self.truth[node])).sum()
             )
 
-        return {node: min(reversed(pairs), key=lambda pair: distance(node, pair)) for node, pairs in claims.items()}
+        found = {}
+        for node, pairs in claims.items():
+            quantised = [pair for pair in pairs if self.tensors[pair.place].step]
+            found[node] = min(reversed(quantised or pairs), key=partial(distance, node))
+        return found
 
     def unpaired(self, survey: Survey) -> list[int]:
         taken = {pair.place for pair in survey.pairs.values()}

@@ -4,6 +4,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from parity.core.paths import HOME
 from parity.locate.repair import float_layers, parts
 from tests.locate.models import converted, pictures, uneven_graph
 from tests.support.graphs import network, uneven
+from tests.support.nets import settled
 
 
 def with_data(tmp_path, factor=300, top=1.0):
@@ -126,3 +128,23 @@ def test_the_example(parity, tmp_path):
     printed = [line for line in ended.text.splitlines() if line.startswith(("  PRECISION=", "  KEEP_FLOAT="))]
     config.write_text("\n".join([config.read_text(), *printed]))
     assert len(printed) == 2 and parity(f"CONFIG={config}").verdict == "pass"
+
+
+@pytest.mark.parametrize("engine", ["litert", "onnx"])
+def test_a_reader_that_is_fused_with_a_batch_norm(parity, tmp_path, engine):
+    """Both converters give such an op another name than the layer's."""
+    keras.utils.set_random_seed(0)
+    wide, reader = keras.layers.Conv2D(8, 3, activation="relu", name="wide"), keras.layers.DepthwiseConv2D(3, name="dw")
+    rest = [
+        keras.layers.BatchNormalization(),
+        keras.layers.ReLU(),
+        keras.layers.Conv2D(64, 3),
+        keras.layers.Conv2D(8, 3),
+    ]
+    model = settled(keras.Sequential([keras.Input((10, 10, 3)), wide, reader, *rest]))
+    scales = np.float32([300, *[1] * 7])
+    wide.kernel.assign(wide.kernel * scales)
+    reader.set_weights([reader.kernel / scales[:, None], np.linspace(0, 0.1, 8)])
+    model.save("net.keras")
+    settings = repaired(parity, "TF_MODEL_FILE_PATH=net.keras", "PRECISION=int8", f"ENGINE={engine}")
+    assert settings["PRECISION"] == "int8" and {"wide", "dw"} <= set(settings["KEEP_FLOAT"].split(","))
