@@ -60,6 +60,13 @@ def test_each_kind_of_model(build, inputs):
     assert result.precision == "fp16" and result.coverage.real == (0 if inputs is None else 8)
 
 
+def test_a_list_of_samples_may_differ_in_size():
+    result = parity.validate(
+        tf.function(lambda x: tf.reduce_mean(x @ KERNEL, 1)), [X[:length] for length in range(1, 9)]
+    )
+    assert (result.verdict, result.coverage.shapes) == ("pass", {"x": [[1, 1, 4], [1, 8, 4]]})
+
+
 def test_a_call_leaves_nothing_behind(tmp_path, capfd, monkeypatch):
     monkeypatch.delenv("KERAS_BACKEND", raising=False)
     model, environment = with_lambda(keras), dict(os.environ)

@@ -37,6 +37,8 @@ def saved(value: Any, place: Path) -> str:
     """One input's samples: a stack, or a list of samples that may differ in size."""
     if is_text(value):
         return os.fsdecode(value)
+    if isinstance(value, list) and not value:
+        raise Error("A list of samples is empty; give at least one.")
     place.mkdir(parents=True)
     is_list = isinstance(value, list) and all(np.ndim(sample) for sample in value)
     for at, array in enumerate(value if is_list else [value]):
@@ -46,7 +48,9 @@ def saved(value: Any, place: Path) -> str:
 
 def data_text(value: Any, place: Path) -> str:
     if isinstance(value, Mapping):
-        return ":".join(f"{name}={saved(one, place / str(at))}" for at, (name, one) in enumerate(value.items()))
+        return ":".join(
+            f"{name.removesuffix(':0')}={saved(one, place / str(at))}" for at, (name, one) in enumerate(value.items())
+        )
     if isinstance(value, tuple):
         return ":".join(saved(one, place / str(at)) for at, one in enumerate(value))
     return saved(value, place)

@@ -11,10 +11,10 @@ from typing import Any
 import tensorflow as tf
 
 from parity.core.errors import Error, gist
-from parity.core.tensors import Array
+from parity.core.tensors import Spec
 from parity.sources import keras
 
-Examples = dict[str, Array] | list[Array] | None
+Examples = dict[str, Spec] | list[Spec] | None
 Call = Callable[[list[Any]], Any]
 
 
@@ -32,9 +32,9 @@ def is_tensorflow(model: Any) -> bool:
     return is_function(model) or isinstance(model, tf.__internal__.tracking.Trackable)
 
 
-def spec_like(example: Array, name: str) -> Any:
+def spec_like(example: Spec, name: str) -> Any:
     dtype = tf.float32 if example.dtype.name == "float64" else example.dtype
-    return tf.TensorSpec([None, *example.shape[1:]], dtype, name)
+    return tf.TensorSpec(example.shape, dtype, name)
 
 
 def from_examples(function: Any, examples: Examples) -> tuple[Call, list[Any]]:

@@ -39,23 +39,23 @@ def as_array(value: Any) -> Array:
     return array
 
 
-def examples(inputs: Any) -> dict[str, Array] | list[Array] | None:
-    """For each input a stack of samples, which shows its rank and dtype. None if the samples are in files."""
+def example_of(samples_given: Any) -> Spec:
+    """The shape and dtype of one input. The batch is open, and so is any axis on which a list's samples differ."""
+    if not isinstance(samples_given, list):
+        stack = as_array(samples_given)
+        return Spec("", (None, *stack.shape[1:]), stack.dtype)
+    arrays = [as_array(sample) for sample in samples_given]
+    axes = zip(*(array.shape for array in arrays), strict=False)
+    return Spec("", (None, *(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)), arrays[0].dtype)
 
-    def stack(value: Any) -> Array:
-        return as_array(value[0])[None] if isinstance(value, list) else as_array(value)
 
-    parts = (
-        list(inputs.values())
-        if isinstance(inputs, Mapping)
-        else list(inputs)
-        if isinstance(inputs, tuple)
-        else [inputs]
-    )
+def examples(inputs: Any) -> dict[str, Spec] | list[Spec] | None:
+    """What the samples show of each input. None if they are in files."""
+    parts = inputs.values() if isinstance(inputs, Mapping) else inputs if isinstance(inputs, tuple) else [inputs]
     if any(part is None or isinstance(part, str | os.PathLike) for part in parts):
         return None
-    stacks = list(map(stack, parts))
-    return dict(zip(inputs, stacks, strict=True)) if isinstance(inputs, Mapping) else stacks
+    specs = list(map(example_of, parts))
+    return dict(zip(inputs, specs, strict=True)) if isinstance(inputs, Mapping) else specs
 
 
 def stands_for_one(file: Path) -> bool:
