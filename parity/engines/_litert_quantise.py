@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,19 @@ def quantised(model: bytes, config: Config, makers: Mapping[str, str]) -> tuple[
     names = [result["name"] for _, result in op_results(interpreter(model))]
     kept = _keep_float.chosen(config.keep_float or [], {name: nodes_of(name, makers) for name in names})
     ends = tf.int8 if config.integer_only else tf.float32
-    converted = convert.mlir_quantize(model, input_data_type=ends, output_data_type=ends, denylisted_nodes=kept)
-    return bytes(converted), kept
+    # TensorFlow 2.22 shortens a list of names as it reads it, and then misses that op. A single name stays as it is.
+    joined = {name: name.replace(";", "\x1f") for name in kept}
+    for name, single in joined.items():
+        length = struct.pack("<I", len(name.encode()))  # It comes before each text, so no longer name is touched.
+        model = model.replace(length + name.encode(), length + single.encode())
+    converted = bytes(
+        convert.mlir_quantize(
+            model, input_data_type=ends, output_data_type=ends, denylisted_nodes=list(joined.values())
+        )
+    )
+    for name, single in joined.items():
+        converted = converted.replace(single.encode(), name.encode())
+    return converted, kept
 
 
 def refuse_float_ops(file: Path, config: Config) -> None:

@@ -12,6 +12,7 @@ from parity.core.errors import Error, gist
 from parity.core.keys import Config
 from parity.core.tensors import Array
 from parity.engines import _keep_float
+from parity.engines._onnx_inner import named_by_weights
 
 FLOAT16, SIXTEEN_BITS, FOUR_BITS = 10, (4, 5), (21, 22)  # types of tensors, as ONNX numbers them
 STATIC_OPS = r"QuantizeLinear|QLinear\w+|QGemm|QOrdered\w+"
@@ -68,7 +69,10 @@ def named(model: Any) -> dict[str, list[str]]:
     """Each node's name and those of its results. The quantiser spares nodes by name, so one without is given one."""
     for node in model.graph.node:
         node.name = node.name or node.output[0]
-    return {node.name: [node.name, *(name.removesuffix(":0") for name in node.output)] for node in model.graph.node}
+    return {
+        node.name: [node.name, *(name.removesuffix(":0") for name in node.output), *named_by_weights(node)]
+        for node in model.graph.node
+    }
 
 
 def grouped_convolutions(model: Any) -> list[str]:
