@@ -79,7 +79,8 @@ def explain(run: Run, report: Report) -> Report:
         verdict = "pass" if only_beyond_range else retried.verdict
         report = replace(report, fp32_verdict=verdict)
         sentences.append(AT_FP32.get(verdict, "At fp32 it gives no verdict."))
-    if may_be_an_input_fault(run, report.decisive):
+    is_lost_in_quantising = report.fp32_verdict == "pass" and report.precision in QUANTISED
+    if not is_lost_in_quantising and may_be_an_input_fault(run, report.decisive):
         report = with_input_fault(run, report)
     if report.verdict == "inconclusive" and culprit.way_to_see(run, report):  # The user has to know which op it is.
         report = culprit.locate(run, report)

@@ -95,3 +95,9 @@ def test_bisecting_where_tensors_cannot_be_seen(parity, tmp_path, monkeypatch):
     ended = parity(f"TF_MODEL_FILE_PATH={network(tmp_path, 'g.pb', middle=uneven)}", "ENGINE=mnn", target="locate")
     assert (ended.report["culprit"]["nodes"], ended.report["finding"]) == (["odd"], None), ended.text
     assert 2 <= ended.text.count("probe ") <= 4 and ended.report["reproducer"]
+
+
+def test_every_layer_as_an_output_where_an_engine_can_only_do_that(parity, tmp_path, monkeypatch):
+    monkeypatch.setattr(engines, "shows", lambda config: "outputs")
+    ended = parity(f"TF_MODEL_FILE_PATH={network(tmp_path, 'g.pb', middle=uneven)}", "ENGINE=mnn", target="locate")
+    assert [layer["nodes"] for layer in ended.report["culprits"]] == [["odd"]] and "probe " not in ended.text

@@ -8,10 +8,14 @@ import keras
 import numpy as np
 import pytest
 
-from parity.core.findings import Layer
+from parity.core.findings import Layer, Location
 from parity.core.paths import HOME
+from parity.core.records import Output, Report
 from parity.locate.repair import float_layers, parts
+from parity.locate.repair.search import Search
+from parity.locate.repair.trials import Trial
 from tests.locate.models import converted, pictures, uneven_graph
+from tests.support import harness
 from tests.support.graphs import network, uneven
 from tests.support.nets import settled
 
@@ -148,3 +152,32 @@ def test_a_reader_that_is_fused_with_a_batch_norm(parity, tmp_path, engine):
     model.save("net.keras")
     settings = repaired(parity, "TF_MODEL_FILE_PATH=net.keras", "PRECISION=int8", f"ENGINE={engine}")
     assert settings["PRECISION"] == "int8" and {"wide", "dw"} <= set(settings["KEEP_FLOAT"].split(","))
+
+
+class Scripted:
+    """In place of Trials: a conversion passes if it keeps all of `needed` float."""
+
+    def __init__(self, needed, layers):
+        self.needed, self.layers, self.made = set(needed), layers, []
+
+    def attempt(self, settings):
+        kept = set(settings.get("KEEP_FLOAT", "").split(","))
+        error = 0.01 if self.needed <= kept else 1
+        output = Output(
+            "y", (1,), "float32", "auto", 0.3, error, rms_error=error, verdict="fail" if error == 1 else "pass"
+        )
+        self.made.append(Trial(settings, Report(model_bytes=100 + len(kept)).with_outputs([output]), conversion=True))
+        return self.made[-1]
+
+    def locate(self, trial):
+        return Location(self.layers)
+
+
+@pytest.mark.parametrize(("needed", "kept"), [("a", "a"), ("ac", "ac"), ("b", "b"), ("be", "abe")])
+def test_layers_that_do_not_matter_are_pruned_while_conversions_are_left(needed, kept):
+    effects = dict(zip("abcdefgh", [1, 0.9, 0.8, 0.3, 0.2, 0.01, 0.01, 0.01], strict=True))
+    layers = [Layer(name, [], inputs=["x"], ops=[name], effect=effect) for name, effect in effects.items()]
+    trials = Scripted(needed, layers)
+    search = Search(trials, harness.settings(PRECISION="int8"), output=0, float_bytes=400)
+    found = next(search.candidates(trials.attempt({"PRECISION": "int8"}), Location(layers)))
+    assert sorted(found.settings["KEEP_FLOAT"].split(",")) == list(kept) and len(trials.made) <= 9
