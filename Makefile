@@ -64,7 +64,7 @@ matrix: has-python # CONFIGS by ENGINES by PRECISIONS by RUNTIMES by devices, in
 	@$(parity) setup /dev/null
 	@exec $(python) $(package) matrix $(config) -- $(MAKE) -s -k -f $(home)/Makefile
 cell-%: # One cell of the matrix that is planned in PARITY_MATRIX.
-	exec $(python) $(package) matrix-cell "$$PARITY_MATRIX" $*
+	exec $(python) $(package) matrix-cell "$$PARITY_MATRIX" $* 2>&9
 
 repair: setup # From a conversion that fails, search for the cheapest one that passes.
 	@exec $(python) $(package) repair $(config)

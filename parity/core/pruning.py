@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from parity.core import cache, disk
@@ -38,6 +39,13 @@ def start_of_oldest_command(parent: Path) -> float:
 def last_used(folder: Path) -> float:
     """An entry's log is written when it is made, and touched when it is used."""
     return folder.with_suffix(".log").stat().st_mtime
+
+
+def mark_used(parent: Path, files: Iterable[Path]) -> None:
+    """A config may name a file inside an entry, such as an earlier conversion in CONVERTED_MODEL."""
+    inside = (file.relative_to(parent).parts[:1] for file in files if file.is_relative_to(parent))
+    for name in {name for first in inside for name in first if re.fullmatch(cache.ENTRY, name)}:
+        (parent / name).with_suffix(".log").touch()
 
 
 def prune(parent: Path) -> None:

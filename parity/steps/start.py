@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from parity import engines
-from parity.core import config, model_files, workdir
+from parity.core import config, model_files, pruning, workdir
 from parity.core.errors import Error
 from parity.core.keys import KEYS, Config
 from parity.core.values import Source
@@ -115,11 +115,13 @@ def start(file: str, *assignments: str) -> Path:
         try:
             ending.notes = config.read(file, assignments, given)
         finally:
-            ending.begin(report_file(given), files_read(file, given))
+            read = files_read(file, given)
+            ending.begin(report_file(given), read)
         files.claim_page(ending.file)
         given = engines.with_engine(given)
         settings = config.build(given)
         check(settings)
+        pruning.mark_used(settings.build_dir, read)
         typed = {"CONFIG": file} | config.split(sorted(assignments, key=place_in_table))
         return workdir.begin(given, settings.build_dir, ending.notes, typed)
 

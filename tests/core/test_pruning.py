@@ -35,11 +35,11 @@ def test_what_a_running_command_has_used_stays(tmp_path):
 
 def test_a_validation_prunes(parity, tmp_path):
     (tmp_path / "build").mkdir()
-    for number in range(12):
-        entry(tmp_path / "build", "reference", number, age=100 + number)
-    ended = parity("BUILD_DIR=build")
+    oldest = [entry(tmp_path / "build", "reference", number, age=100 + number) for number in range(12)][-1]
+    np.save(oldest / "x.npy", np.random.default_rng(0).uniform(-1, 1, (32, 32, 3)))
+    ended = parity("BUILD_DIR=build", f"INPUT_DATA={oldest / 'x.npy'}")
     kept = [str(folder) for folder in (tmp_path / "build").glob("reference-*") if folder.is_dir()]
-    assert len(kept) == 10 and ended.report["files"]["reference"] in kept
+    assert len(kept) == 10 and ended.report["files"]["reference"] in kept and str(oldest) in kept
 
 
 def test_the_user_s_own_samples_are_stored_once_for_every_seed(judged, tmp_path):
