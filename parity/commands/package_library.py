@@ -52,7 +52,9 @@ def merge(archives: list[Path], scratch: Path, device: Device | None, config: Co
             raise Error(f"{file} is built for {elf_abi(file)}, not {elf_abi(archives[0])}; correct PACKAGE_ARCHIVES.")
         (scratch / name).symlink_to(file.resolve())
     (scratch / "script").write_text("CREATE all.a\n" + "".join(f"ADDLIB {name}\n" for name in names) + "SAVE\nEND\n")
-    command = [*cpp_tool("ar", device, config, scratch), "-MD"]
+    # The NDK's and zig's ar is LLVM's, which takes no other flag beside M, and leaves out dates by itself.
+    is_llvm = device and (device.android or toolchain.uses_zig("g++", device, config))
+    command = [*cpp_tool("ar", device, config, scratch), "-M" if is_llvm else "-MD"]
     if uses_apple_tools(device):
         command = ["libtool", "-static", "-D", "-o", "all.a", *names]
     in_scratch = ["sh", "-c", 'cd "$0" && exec "$@" <script', str(scratch)]
