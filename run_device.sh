@@ -148,7 +148,7 @@ if [ -n "$own" ]; then
 fi
 
 job=$run/job
-parity prepare "$run" || exit 2
+[ -f "$job/settings" ] || parity prepare "$run" || exit 2 # Make may have had it prepared.
 # shellcheck source=/dev/null
 . "$job/settings"
 token=${run##*-}

@@ -72,7 +72,8 @@ def cell_for(file: str, settings: list[str], axes: dict[str, str]) -> tuple[Cell
     cell = Cell(file, built.engine, built.wanted_precision, built.runtime, built.device_name or "")
     if built.ssh_host:
         assignments.append(f"SSH_HOST={built.ssh_host}")  # on_device looks for it there
-    if not engines.supports(cell.engine, cell.runtime, cell.precision):
+    processor = "gpu" if built.backend == "gpu" else cell.runtime
+    if not engines.supports(cell.engine, processor, cell.precision):
         return replace(cell, verdict="unsupported"), ""
     try:
         return replace(cell, settings=assignments), names.shared_by_shards(built)
@@ -141,6 +142,13 @@ def plan(default_config: str, own: dict[str, str], settings: list[str]) -> Matri
     return Matrix(hashlib.sha256(outline.encode()).hexdigest()[:16], [shard], count, mine, hashes)
 
 
+def install_for(cells: list[Cell]) -> None:
+    """Before any cell runs, so that none sees an installation half done. If one fails, its cells say what they lack."""
+    for cell in {(cell.config, cell.engine): cell for cell in cells if not cell.verdict}.values():
+        with contextlib.suppress(Error):
+            setup.for_config(cell.config, *(cell.settings or []))
+
+
 def run_cell(folder: str, number: str) -> None:
     """Whatever happens goes into the cell's report, and stops no other cell. The cache's locks see to sharing."""
     cells = records.read(Matrix, Path(folder, "plan.json")).cells
@@ -189,9 +197,7 @@ def matrix(default_config: str, *arguments: str) -> int:
             result = table.merge(list(map(table.read, shards)))
         else:
             planned = plan(default_config, own, [f"{key}={value}" for key, value in typed.items()])
-            for engine in {cell.engine for cell in planned.cells if not cell.verdict}:
-                with contextlib.suppress(Error):  # Now, so that no cell sees it half done. Each says what it lacks.
-                    setup.install(engine, typed.get("ENGINE_PYTHON"))
+            install_for(planned.cells)
             result = run_cells(planned, build_dir, make)
         result = table.concluded(result)
         table.write(target, result)

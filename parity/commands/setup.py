@@ -71,19 +71,6 @@ def install(engine: str, engine_python: str | None) -> None:
         fill(engines.own_environment(engine), packages, [own_python], "ENGINE_PYTHON")
 
 
-def install_compiler() -> None:
-    if not os.environ.get("PYTHON"):
-        zig.install(VENV / "bin/python")
-
-
-def will_compile(given: config.Given) -> bool:
-    """Whether a run is sure to need zig. In the other cases it is installed when the need arises."""
-    others = "RUNNER", "RUNNER_COMMAND", "BAZEL_TARGET", "ANDROID_NDK_HOME", "CROSS_COMPILE"
-    if config.value_of("RUNTIME", given) == "local" or any(config.value_of(name, given) for name in others):
-        return False
-    return bool(engines.declared(config.value_of("ENGINE", given), "OWN_RUNNER"))
-
-
 def for_config(file: str, *assignments: str) -> None:
     if os.environ.get("PYTHON"):  # The step that follows reads the config, and reports what is wrong with it.
         return
@@ -93,8 +80,6 @@ def for_config(file: str, *assignments: str) -> None:
     install(config.value_of("ENGINE", given), config.value_of("ENGINE_PYTHON", given))
     if (reference := config.value_of("REFERENCE_MODEL", given)) and (owner := engines.owner(reference)):
         install(owner, None)
-    if will_compile(given):
-        install_compiler()
 
 
 def for_tests() -> None:
@@ -110,4 +95,5 @@ def for_tests() -> None:
                 raise
             print(f"note: {engine} is left out: {problem}", file=sys.stderr)
     fill(VENV, requirements(HOME / "tests/requirements.txt"), PYTHONS, "PYTHON")
-    install_compiler()
+    if not os.environ.get("PYTHON"):
+        zig.install(VENV / "bin/python")

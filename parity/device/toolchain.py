@@ -106,8 +106,12 @@ def uses_zig(name: str, target: Device, config: Config) -> bool:
         return False
     if target.android or not shutil.which(gnu_prefix(target, config) + name):
         return True
-    # A board's programs use GCC's standard library, which zig lacks. For C, zig is better: it asks for an old glibc.
-    return name == "gcc" and zig.is_available()
+    if name != "gcc":  # A board's programs use GCC's standard library, which zig lacks.
+        return False
+    try:  # zig is still the first choice for C, since what it builds runs on an old glibc too.
+        return bool(zig.program(target))
+    except Error:
+        return False
 
 
 def tool(name: str, target: Device | None, config: Config) -> list[str]:

@@ -10,7 +10,7 @@ HASH_PATTERN=$(printf '[0-9a-f]%.0s' {1..64}) # Only files of such names are Par
 
 # Defines TRANSPORT, choose_device, device_shell and device_copy.
 choose_transport() {
-  if [ -n "${SSH_HOST:-}" ]; then
+  if [ -n "$SSH_HOST" ]; then
     # shellcheck source=parity/device/ssh.sh
     . "$package/device/ssh.sh"
   else
@@ -35,9 +35,10 @@ call() {
 }
 
 # ask SECONDS WHAT COMMAND: the command's own status on the device. Stops if there is none.
+# What it prints starts on a line of its own, whatever a login script has printed before.
 ask() {
   local status
-  device_shell "$1" "$2" "($3) 2>&1; s=\$?; echo; echo $token=\$s"
+  device_shell "$1" "$2" "echo; ($3) 2>&1; s=\$?; echo; echo $token=\$s"
   [ $? != 124 ] || fail "$2 did not finish in $1 s on $serial; raise TIMEOUT if it is only slow. Log: $LOG"
   status=$(tr -d '\r' <"$job/said" | sed -n "s/^$token=//p")
   [ -n "$status" ] || fail "$2: the link to $serial was lost; reconnect it and run again. Log: $LOG"

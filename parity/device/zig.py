@@ -47,18 +47,18 @@ def install(python: Path) -> None:
             temporary.rename(OWN_FOLDER)
 
 
-def is_available() -> bool:
-    """Parity installs it in its own environment, and in no other."""
-    return bool(installed()) or Path(sys.prefix).resolve() == VENV.resolve()
-
-
 def program(target: Device) -> str:
-    if not is_available():
-        other = "ANDROID_NDK_HOME" if target.android else "CROSS_COMPILE"
+    """Parity installs it on first use in its own environment, and in no other."""
+    other = "ANDROID_NDK_HOME" if target.android else "CROSS_COMPILE"
+    if not installed() and Path(sys.prefix).resolve() != VENV.resolve():
         lack = f"{sys.executable} has no package ziglang, which compiles for the device"
         raise Error(f"{lack}; install {REQUIREMENT} there, or set {other}.")
     if not installed():
-        install(Path(sys.executable))
+        try:
+            install(Path(sys.executable))
+        except Error:
+            failure = f"pip could not install {REQUIREMENT}, which compiles for the device"
+            raise Error(f"{failure}; check the network, or set {other}.", log=VENV / "setup.log") from None
     return str(installed())
 
 

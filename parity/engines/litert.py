@@ -37,6 +37,7 @@ OWN_RUNNER = {
         "libraries": {"cpu": ["libLiteRt.so"], "gpu": ["libLiteRt.so", "libLiteRtClGlAccelerator.so"]},
     },
 }
+CHECKED_KEYS = ["BACKEND"]
 SHOWS = "tensors"
 FILE = "model.tflite"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ from parity.core import keys, records
 from parity.core.errors import Error
 from parity.core.keys import Affects
 from parity.core.records import WORST_FIRST, Cell, Matrix, Report
-from parity.core.wording import number, printable
+from parity.core.wording import number, printable, verdict_word
 from parity.report import files, html, terminal
 
 HEADING = ["config", "engine", "precision", "runtime", "device", "verdict", "error", "ms", "MB"]
@@ -152,5 +153,5 @@ def write(target: Path, matrix: Matrix) -> None:
 
 
 def text(matrix: Matrix, target: Path) -> str:
-    ending = [f"report: {target}", f"{matrix.verdict.upper()} {matrix.message}"]
+    ending = [f"report: {target}", f"{verdict_word(matrix.verdict, sys.stdout)} {matrix.message}"]
     return "\n".join([*terminal.aligned(rows(matrix.cells)), *troubles(matrix.cells), *ending])

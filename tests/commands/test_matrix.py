@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from parity.commands import matrix as matrix_command
 from parity.commands.matrix import plan
 from parity.core.errors import Error
 from parity.report.matrix import merge
@@ -15,7 +16,7 @@ ODD = "a|<b>&_.config"
 
 @pytest.fixture
 def matrix(make, tmp_path):
-    (tmp_path / "good.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'")
+    (tmp_path / "good.config").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'\nSAMPLES=8\n")
     return lambda *words: make("-j2", *words, target="matrix")
 
 
@@ -31,6 +32,7 @@ def test_one_cell_s_failure_stops_no_other_and_all_forms_agree(matrix, tmp_path)
     assert len({cell["report"]["files"]["reference"] for cell in ended.report["cells"][2:]}) == 1
     suite = ElementTree.parse(tmp_path / "report.xml").getroot()
     assert (suite.get("tests"), suite.get("errors"), suite[0].get("classname")) == ("4", "2", ODD)
+    assert suite[0][0].text == suite[0][0].get("message")
     assert "<1>" in suite[0][0].get("message") and "<b>" not in (tmp_path / "report.html").read_text()
     assert r"| a\|\<b\>\&\_.config | litert | fp32 | local | - | error |" in (tmp_path / "report.md").read_text()
     assert len([line for line in ended.text.splitlines() if line.startswith("good.config")][0].split()) == 9  # noqa: RUF015
@@ -64,10 +66,12 @@ def test_a_baseline_fails_an_error_that_grew(matrix, make, tmp_path):
     assert "would overwrite" in matrix(*words, "BASELINE=report.json").text
     assert matrix(*words, "BASELINE=same.json").verdict == "pass"
     assert matrix(*words, "BASELINE=better.json").verdict == "fail"
-    assert make("PRECISION=int8").verdict == "pass"
+    assert make("PRECISION=int8", "SAMPLES=8").verdict == "pass"
     shrink("near.json", 1.5)
     shrink("far.json", 3)
-    assert [make("PRECISION=int8", f"BASELINE={name}").report["cause"] for name in ("near.json", "far.json")] == [
+    assert [
+        make("PRECISION=int8", "SAMPLES=8", f"BASELINE={name}").report["cause"] for name in ("near.json", "far.json")
+    ] == [
         None,
         "regression",
     ]
@@ -97,3 +101,19 @@ def test_shards_merge_only_if_model_and_settings_agree(here, tmp_path, change, m
     else:
         with pytest.raises(Error, match="differ in the model, data or settings of c"):
             merge(parts)
+
+
+@pytest.mark.parametrize(
+    ("line", "devices", "expected"),
+    [
+        ("", "", {"phone": ""}),
+        ("SSH_HOST=pi", "", {"pi": "pi"}),
+        ("SSH_HOST=pi", "other,phone", {"other": "other", "phone": ""}),
+        ("", "absent,me@pi,ssh://pi:22", {"absent": "", "me@pi": "me@pi", "ssh://pi:22": "ssh://pi:22"}),
+    ],
+)
+def test_which_devices_are_reached_with_ssh(here, tmp_path, monkeypatch, line, devices, expected):
+    monkeypatch.setattr(matrix_command, "attached", lambda: ["phone"])
+    (tmp_path / "c").write_text(f"TF_MODEL_FILE_PATH='{EXAMPLE}'\nRUNTIME=cpu\n{line}\n")
+    cells = plan("c", {"DEVICES": devices}, []).cells
+    assert {cell.device: dict(word.split("=") for word in cell.settings)["SSH_HOST"] for cell in cells} == expected

@@ -29,7 +29,8 @@ if [ ${#missing[@]} -gt 0 ]; then
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 fi
 
-recipe=$(cat "$0" "$home/tests/device/no_vsock.c" <(grep ^PACKAGES "$home/parity/engines/litert.py") | sha256sum)
+recipe=$(cat "$0" "$home/tests/device/no_vsock.c" <(grep ^PACKAGES "$home/parity/engines/litert.py") \
+  <(grep ^REQUIREMENT "$home/parity/device/zig.py") | sha256sum)
 [ "$(cat "$kit/recipe" 2>/dev/null)" != "$recipe" ] || exit 0
 echo "Preparing the device rig in $kit" >&2
 rm -rf "$kit"
@@ -50,12 +51,14 @@ for package in ./*.deb; do dpkg -x "$package" "$kit/root"; done
 cd "$kit"
 rm -r apt
 
-# The rig has no network, so the wheels that Parity would download for a board are fetched now.
+# The rig has no network, so the wheels that Parity would download for a device are fetched now.
 litert=$(grep -o 'ai-edge-litert==[0-9.]*' "$home/parity/engines/litert.py")
 for machine in aarch64 x86_64; do
   python3 -m pip download -q --no-deps --only-binary=:all: --python-version 3.11 --platform "manylinux_2_27_$machine" \
     -d wheels "$litert" 2> >(grep -v '^WARNING: Location' >&2)
 done
+zig=$(grep -o 'ziglang==[0-9.]*' "$home/parity/device/zig.py")
+python3 -m pip download -q --no-deps -d wheels "$zig" 2> >(grep -v '^WARNING: Location' >&2)
 # The last version whose CPU options go by another name.
 python3 -m pip install -q --no-deps --only-binary=:all: --python-version 3.11 --target older ai-edge-litert==2.3.0 \
   2> >(grep -v '^WARNING' >&2)

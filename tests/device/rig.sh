@@ -18,8 +18,7 @@ if [ "${1:-}" != --inside ]; then
   "$home/tests/device/install.sh" >&2
   # There is no network inside, so what the command would install on first use is installed now.
   engine=$(printf '%s\n' "$@" | sed -n '/^ENGINE=/p')
-  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" setup "$home/model.config" \
-    RUNTIME=cpu ${engine:+"$engine"}
+  [[ -n ${PYTHON:-} || " $* " == *" PYTHON="* ]] || python3 "$home/parity" setup "$home/model.config" ${engine:+"$engine"}
   unshare -r -n -m -p -f --mount-proc true
   RIG=$(mktemp -d)
   export RIG

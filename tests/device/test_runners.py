@@ -32,11 +32,27 @@ echo "INFO: Inference timings in us: Init: 9, First inference: 9, Warmup (avg): 
 """
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_arm64(rig, precision):
-    ended = rig(f"{MAKE} validate ANDROID_ABI=arm64-v8a PRECISION={precision}")
+@pytest.mark.parametrize("words", ["PRECISION=fp32", "PRECISION=fp16", "PRECISION=int8", "PRECISION=dynamic"])
+def test_arm64(rig, words):
+    rig.prepare(f"{words} CORNERS=1")
+    ended = rig(f"{MAKE} validate ANDROID_ABI=arm64-v8a CORNERS=1 {words}")
     assert (ended.status, ended.verdict) == (0, "pass"), ended.text
     assert ended.report["device"]["abi"] == "arm64-v8a" and ended.report["latency_ms"]["runs"] == 8 and rig.left == []
+
+
+@pytest.mark.parametrize("words", ["PRECISION=int16 INTEGER_IO=1", "INTEGER_IO=1"])
+def test_integer_inputs_and_outputs_run_and_are_packaged(rig, tmp_path, words):
+    converted = rig.prepare(words)
+    ended = rig(f"validate ANDROID_ABI=arm64-v8a {words} && {MAKE} package ANDROID_ABI=arm64-v8a {words} PACKAGE_DIR=p")
+    assert (ended.status, ended.verdict) == (0, "pass"), ended.text
+    assert (tmp_path / "p/model.tflite").read_bytes() == (converted / "model.tflite").read_bytes()
+
+
+def test_more_samples_are_drawn_on_the_device_and_that_run_is_packaged(rig, tmp_path):
+    rig.prepare("PRECISION=int8 SAMPLES=160")
+    ended = rig(f"validate PRECISION=int8 SAMPLES= && {MAKE} package PRECISION=int8 SAMPLES= PACKAGE_DIR=p")
+    assert (ended.status, ended.report["device"]["abi"]) == (0, "x86_64"), ended.text
+    assert json.loads((tmp_path / "p/report.json").read_text())["samples"] > 8
 
 
 def test_a_package_is_compiled_for_the_device(rig, tmp_path):
@@ -51,7 +67,8 @@ def test_the_device_s_abi_is_checked(rig):
     rig("validate ANDROID_ABI=arm64-v8a RUNNER=/bin/true").assert_error("built for x86_64")
 
 
-def test_threads_reach_the_engine(rig, tmp_path, real_runner):
+@pytest.mark.parametrize("library", [None, HOME / ".rig/older/ai_edge_litert/libLiteRt.so"], ids=["pinned", "older"])
+def test_threads_reach_the_engine(rig, tmp_path, real_runner, library):
     # With its second sample a pipe, the runner waits with its model loaded.
     wait = 'mv in/1_0.raw kept; mkfifo in/1_0.raw; ./real "$@" & exec 3>in/1_0.raw'
     program(
@@ -59,12 +76,12 @@ def test_threads_reach_the_engine(rig, tmp_path, real_runner):
         f"{wait}; ls /proc/$!/task | wc -l >/data/local/tmp/threads; cat kept >&3; exec 3>&-; wait $!",
     )
     script = "for n in 1 3; do validate RUNNER=counts THREADS=$n >/dev/null; cat $RIG/1/data/local/tmp/threads; done"
-    assert rig(script, config=real_runner).text.split() == ["1", "3"]
+    assert rig(script, config=f"RUNNER_FILES='real:{library}'" if library else real_runner).text.split() == ["1", "3"]
 
 
 def test_a_signature_s_order_and_an_open_batch(rig, tmp_path):
     tflite(Pair(), tmp_path / "pair.tflite")
-    ended = rig("validate TF_MODEL_FILE_PATH=pair CONVERTED_MODEL=pair.tflite INPUT_SHAPE=3,4:3,4")
+    ended = rig.validate("TF_MODEL_FILE_PATH=pair CONVERTED_MODEL=pair.tflite INPUT_SHAPE=3,4:3,4")
     assert [(one["name"], one["shape"], one["verdict"]) for one in ended.report["outputs"]] == [
         ("alpha", [3, 4], "pass"),
         ("zeta", [3, 4], "pass"),
@@ -76,13 +93,13 @@ def test_an_output_that_is_an_input_or_another_output(rig, tmp_path):
         doubled = new("x", [1, 3]) * 2
         return tf.identity(new("n", [2], tf.int64), "same"), tf.identity(doubled, "a"), tf.identity(doubled, "b")
 
-    ended = rig(f"validate TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}")
+    ended = rig.validate(f"TF_MODEL_FILE_PATH={save_graph(tmp_path / 'g.pb', build)}")
     assert (ended.verdict, len(ended.report["outputs"])) == ("pass", 3), ended.text
 
 
 def test_a_stateful_model(rig, tmp_path):
     tflite(Total(0.5), tmp_path / "total.tflite")
-    assert rig("validate TF_MODEL_FILE_PATH=total").verdict == "pass"
+    assert rig.validate("TF_MODEL_FILE_PATH=total").verdict == "pass"
     program(tmp_path / "benchmark_model", "exit 0")
     rig("validate TF_MODEL_FILE_PATH=total RUNNER=benchmark_model").assert_error("stateful")
 
@@ -97,12 +114,13 @@ def test_whether_the_device_or_the_conversion_is_at_fault(rig, tmp_path, real_ru
         save_graph(
             tmp_path / name, lambda new, seed=seed: tf.matmul(new("x", [1, 5]), weights(5, 3, seed=seed), name="y")
         )
-    other = f"$({sys.executable} {HOME}/convert.py model.config TF_MODEL_FILE_PATH=b.pb)"
-    ended = rig(f"validate TF_MODEL_FILE_PATH=a.pb CONVERTED_MODEL={other}")
+    other = rig.prepare("TF_MODEL_FILE_PATH=b.pb") / "model.tflite"
+    ended = rig.validate(f"TF_MODEL_FILE_PATH=a.pb CONVERTED_MODEL={other}")
     assert (ended.status, ended.report["host_verdict"]) == (1, "fail") and "fails on the host too" in ended.text
 
 
 def test_the_gpu_s_production_pass_runs_on_the_first_one_s_kernels_and_is_packaged(rig, tmp_path):
+    rig.prepare("RUNTIME=gpu")
     ended = rig(f"{MAKE} validate RUNTIME=gpu && {MAKE} package RUNTIME=gpu PACKAGE_DIR=p")
     assert (ended.status, ended.verdict, ended.report["precision"]) == (0, "pass", "fp16"), ended.text
     tune, production = (
@@ -114,9 +132,8 @@ def test_the_gpu_s_production_pass_runs_on_the_first_one_s_kernels_and_is_packag
 
 
 def test_gpu_precision_reaches_the_engine(rig):
-    half, full = (
-        rig(f"validate RUNTIME=gpu PRECISION={p} CONVERTED_MODEL=$({MAKE} convert)") for p in ("fp16", "fp32")
-    )
+    model = rig.prepare() / "model.tflite"
+    half, full = (rig.validate(f"RUNTIME=gpu PRECISION={p} CONVERTED_MODEL={model}") for p in ("fp16", "fp32"))
     assert half.verdict == full.verdict == "pass" and half.report["outputs"][0]["limit"] == 0.1
     assert half.report["outputs"][0]["value"] > 1e-4 > full.report["outputs"][0]["value"]
 
@@ -136,24 +153,29 @@ def test_a_gpu_that_is_missing_or_bypassed_is_no_pass(rig, tmp_path, real_runner
     ],
 )
 def test_benchmark_model_s_command_line(rig, tmp_path, real_runner, runtime, delegate, flags):
-    def run(share):
+    def run(share, words=""):
         said = f"Explicitly applied {delegate} delegate, and the model graph will be {share} executed by the delegate."
         program(tmp_path / "android_benchmark_model", f"{BENCHMARK_MODEL}echo {said}")
-        script = f"validate RUNNER=android_benchmark_model RUNTIME={runtime} THREADS=2"
+        script = f"validate RUNNER=android_benchmark_model RUNTIME={runtime} THREADS=2 {words}"
         return rig(f"{script} && cp $RIG/1/data/local/tmp/flags .", config=real_runner)
 
+    rig.prepare(f"RUNNER=/bin/true RUNTIME={runtime}")
     ended = run("completely")
     assert (ended.status, ended.report["latency_ms"]["median"]) == (0, 1.5), ended.text
     assert all(flag in (tmp_path / "flags").read_text() for flag in flags)
     if delegate:
-        run("partially").assert_error("fell back to the CPU")
+        run("partially").assert_error("fell back to the CPU", "ALLOW_FALLBACK=1")
+    if runtime == "gpu":
+        ended = run("partially", "ALLOW_FALLBACK=1")
+        assert ended.status == 0 and "some ops fell back to the CPU" in ended.text
+        assert "--require_full_delegation" not in (tmp_path / "flags").read_text()
 
 
 def test_a_command_template_through_both_passes(rig, tmp_path, real_runner):
     (tmp_path / "tuned").write_bytes(struct.pack("<qi4siI", 1, 4, b"conv", 4, 16))
     first = 'cp tuned "$3/mace_run.config"; echo binary >"$3/conv.bin"; echo junk >"$2"'
     second = 'cmp tuned "$3/mace_run.config" && one "$1" "$2"'
-    log = 'echo "$4 $5 $6 $DSP_MODE" >>/data/local/tmp/calls; echo on the DSP'
+    log = '[ "${ADSP_LIBRARY_PATH%%;*}" = "$PWD" ] || exit 9; echo "$4 $5 $6 $DSP_MODE" >>/data/local/tmp/calls; echo on the DSP'
     program(tmp_path / "mine", f'{ONE_SAMPLE}{log}\nif [ "$4" = 1 ]; then {first}; else {second}; fi')
     config = (
         real_runner
@@ -161,7 +183,7 @@ def test_a_command_template_through_both_passes(rig, tmp_path, real_runner):
     )
     config += "RUNNER_COMMAND='{runner} {input0} {output0} {cache} {tuning} {limit_opencl_kernel_time} {input_shape}'\n"
     rig("validate", config=config).assert_error("RUNNER_PROOF")
-    rig("validate 'RUNNER_PROOF=on the NPU'", config=config).assert_error("fell back")
+    rig.validate("'RUNNER_PROOF=on the NPU'", config=config).assert_error("fell back")
     config += "RUNNER_PROOF='on the DSP'\n"
     rig("validate 'RUNNER_COMMAND={runner} {inptus}'", config=config).assert_error("{inptus}")
     rig("validate TUNING_OR_NOT=0", config=config).assert_error("exit status")
@@ -172,10 +194,9 @@ def test_a_command_template_through_both_passes(rig, tmp_path, real_runner):
     assert "{16u}" in (tmp_path / "p/src/tuning_params.cc").read_text()
 
 
-def test_android_needs_the_ndk_or_a_runner_built_for_it(rig):
-    android = "touch $RIG/1/system/bin/linker64; validate"
-    rig(f"{android} ANDROID_NDK_HOME=").assert_error("ANDROID_NDK_HOME", "benchmark_model")
-    rig(f"{android} RUNNER=/bin/true").assert_error("built for Linux, but the device runs Android")
+def test_android_takes_no_runner_for_linux(rig):
+    ended = rig("touch $RIG/1/system/bin/linker64; validate RUNNER=/bin/true")
+    ended.assert_error("built for Linux, but the device runs Android")
 
 
 def test_the_ndk_s_command_line(rig, tmp_path):
@@ -256,9 +277,8 @@ def test_a_fault_of_the_device_alone_is_bisected(rig, tmp_path, real_runner):
     assert ended.report["culprit"]["nodes"] == ["block2/conv", "block2/bias", "block2/relu"], ended.text
 
 
-def test_the_readme_s_command_for_a_phone(rig, tmp_path, real_runner):
-    said = "Explicitly applied GPU delegate, and the model graph will be completely executed by the delegate."
-    program(tmp_path / "benchmark_model", f"{BENCHMARK_MODEL}echo {said}")
+def test_the_readme_s_command_for_a_phone(rig):
     (command,) = (line for line in readme_commands() if "RUNTIME=gpu" in line)
-    ended = rig(f'cp model.config net.config; make() {{ command {MAKE} "$@"; }}; {command}\n', config=real_runner)
+    rig.prepare("RUNTIME=gpu")
+    ended = rig(f'cp model.config net.config; make() {{ command {MAKE} "$@"; }}; {command}\n')
     assert (ended.status, ended.report["runtime"]) == (0, "gpu"), ended.text

@@ -55,6 +55,7 @@ def stand_in(rig, tmp_path):
             f'echo "$MACE_TUNING $MACE_LIMIT_OPENCL_KERNEL_TIME $*" >>/data/local/tmp/calls\n{script}',
         )
         config = lines(keys | {"TF_MODEL_FILE_PATH": "g.pb", "INPUT_RANGE": "0,1", "RUNNER": "stock"})
+        rig.prepare(words, config)
         ended = rig(f"validate {words}; s=$?; mv $RIG/1/data/local/tmp/calls . 2>/dev/null; exit $s", config=config)
         run.calls = (tmp_path / "calls").read_text().splitlines() if (tmp_path / "calls").exists() else []
         return ended
@@ -85,6 +86,7 @@ def test_benchmark_bin_s_command_line_and_silent_failures(stand_in):
     )
     assert stand_in(keys, copies).status == 0
     assert {"--input_shape=1,3", "--input_data_type=float32", "--backend=x86"} <= set(stand_in.calls[0].split())
+    stand_in(keys, "", "RUNNER=/bin/true").assert_error("2.13 or later")
     stand_in(keys, f"{copies}; echo Open input image x error.").assert_error("exited 0 but said")
     stand_in(keys, copies, "RUNTIME=gpu").assert_error("fell back")
     assert stand_in(keys, f"{copies}; echo kernels >cache/kernels.bin", "RUNTIME=gpu").status == 0
@@ -103,9 +105,10 @@ def test_mace_run_s_command_line_and_silent_failures(stand_in, tmp_path):
     assert (tune[:3], production[:3]) == (["1", "1", "--input_dir=first"], ["0", "1", "--input_dir=in"])
     assert {"--input_node=in/x", "--output_shape=1,3", "--opencl_parameter_file=cache/tuned.bin"} <= set(production)
     stand_in(keys, f"{copies}; echo 'runtimes: [CPU]'").assert_error("ran on the GPU")
-    stand_in(keys, f"{copies}; echo 'runtimes: [GPU] Op y(Activation) fall back to CPU'").assert_error(
-        "Activation on the CPU"
-    )
+    falls_back = f"{copies}; echo 'runtimes: [GPU] Op y(Activation) fall back to CPU'"
+    stand_in(keys, falls_back).assert_error("Activation on the CPU", "ALLOW_FALLBACK=1")
+    ended = stand_in(keys, falls_back, "ALLOW_FALLBACK=1")
+    assert ended.status == 0 and "Activation on the CPU, 1 op in all" in ended.text
     stand_in(keys, "echo 'runtimes: [GPU]'").assert_error("without writing")
     stand_in(keys, f"{copies}; echo >>out/y.0; echo 'runtimes: [GPU]'").assert_error("13 bytes")
     stand_in(keys, "exec yes 'runtime error, retry'").assert_error("retry")

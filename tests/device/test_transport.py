@@ -1,5 +1,6 @@
-"""The real adb and adbd, and every way in which they can lose or fake a result."""
+"""The real adb, adbd, ssh and sshd, and every way in which they can lose or fake a result."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -41,46 +42,58 @@ def test_unauthorized(rig):
     rig(script, devices=0).assert_error("unauthorized", "allow USB debugging")
 
 
-def test_a_frozen_device(rig):
-    assert rig("validate").status == 0
-    rig('kill -STOP "$(cat $RIG/1.pid)"; validate TIMEOUT=2').assert_error("did not finish in 2 s")
+def test_a_frozen_device(linked):
+    linked.prepare()
+    linked("kill -STOP $(cat $RIG/1*.pid); validate TIMEOUT=2").assert_error("did not finish in 2 s")
 
 
-def test_a_link_lost_after_the_outputs_were_written(rig, tmp_path, real_runner):
+def test_a_link_lost_after_the_outputs_were_written(linked, tmp_path, real_runner):
     program(tmp_path / "slow", './real "$@"; touch /data/local/tmp/cut; sleep 987')
-    cut = "until [ -e $RIG/1/data/local/tmp/cut ]; do sleep 0.1; done; rm $RIG/1/data/local/tmp/cut; adb disconnect"
-    again = "adb connect 127.0.0.1:6001; adb wait-for-device; validate REPORT=next.json"
-    ended = rig(
-        f"({cut}) >/dev/null & validate RUNNER=slow; first=$?; ({again}) >next 2>&1; exit $first", config=real_runner
-    )
-    ended.assert_error("link to 127.0.0.1:6001 was lost")
-    assert "PASS" in (tmp_path / "next").read_text() and rig.left == []
+    down, up = "adb disconnect", "adb connect 127.0.0.1:6001; adb wait-for-device"
+    if "RIG_SSH" in linked.environment:  # Its sessions end, and no new one can start.
+        down = "mv $RIG/1/etc/ssh/authorized $RIG; kill $(pgrep -P $(cat $RIG/1.ssh.pid)) $(pgrep -x ssh)"
+        up = "mv $RIG/authorized $RIG/1/etc/ssh"
+    cut = f"until [ -e $RIG/1/data/local/tmp/cut ]; do sleep 0.1; done; rm $RIG/1/data/local/tmp/cut; {down}"
+    again = f"{up}; validate REPORT=next.json"
+    script = f"({cut}) >/dev/null & validate RUNNER=slow; first=$?; ({again}) >next 2>&1; exit $first"
+    linked(script, config=real_runner).assert_error("link to", "was lost")
+    assert "PASS" in (tmp_path / "next").read_text() and linked.left == []
 
 
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ('./real "$@"; kill -SEGV $$', ["crashed (SIGSEGV)", "passes on the host"]),
         ("echo no licence; exit 3", ["exit status 3", "no licence"]),
-        ("exit 0", ["without writing"]),
         ('./real "$@"; rm out/8_0.raw', ["8_0.raw"]),
         ('./real "$@"; echo >>out/3_0.raw', ["21 bytes"]),
-        ("trap '' HUP TERM; sleep 987", ["did not finish in 3 s"]),
     ],
 )
-def test_a_runner_that_crashes_hangs_or_writes_too_little(rig, tmp_path, real_runner, script, words):
+def test_a_runner_that_fails_or_writes_too_little(rig, tmp_path, real_runner, script, words):
     program(tmp_path / "bad", script)
-    limit = "TIMEOUT=3" * ("sleep" in script)
-    rig(f"validate >/dev/null && validate RUNNER=bad {limit}", config=real_runner).assert_error(*words)
+    rig.validate("RUNNER=bad", config=real_runner).assert_error(*words)
     assert rig.left == []
 
 
-def test_a_full_device(rig, tmp_path, real_runner):
-    rig("validate", RIG_DISK="2m").assert_error("is full")
-    assert rig.left == []
+def test_the_last_run_s_outputs_do_not_stand_in(linked, tmp_path):
+    program(tmp_path / "idle", "exit 0")
+    linked("validate >/dev/null 2>&1 && validate RUNNER=idle").assert_error("without writing")
+
+
+def test_a_runner_that_crashes_or_hangs(linked, tmp_path, real_runner):
+    program(tmp_path / "crashes", './real "$@"; kill -SEGV $$')
+    linked.validate("RUNNER=crashes", config=real_runner).assert_error("crashed (SIGSEGV)", "passes on the host")
+    assert linked.left == []
+    program(tmp_path / "hangs", "trap '' HUP TERM; sleep 987")
+    linked("validate RUNNER=hangs TIMEOUT=5").assert_error("The runner (production pass) did not finish in 5 s")
+    assert linked.left == []
+
+
+def test_a_full_device(linked, tmp_path, real_runner):
+    linked("validate", RIG_DISK="2m").assert_error("is full")
+    assert linked.left == []
     program(tmp_path / "fills", 'cat /dev/zero >filler 2>/dev/null; ./real "$@" 2>/dev/null')
-    rig("validate RUNNER=fills", config=real_runner, RIG_DISK="20m").assert_error("is full")
-    assert rig.left == []
+    linked("validate RUNNER=fills", config=real_runner, RIG_DISK="20m").assert_error("is full")
+    assert linked.left == []
 
 
 @pytest.mark.parametrize(
@@ -98,15 +111,23 @@ def test_adb_reports_success_and_did_something_else(rig, tmp_path, case, words):
     assert rig.left == []
 
 
-def test_only_what_changed_or_was_damaged_is_pushed_again(rig, tmp_path):
-    environment = adb_that(tmp_path, "*push*store*) printf x >>pushed")
-    damage = "printf 12345678 | dd conv=notrunc of=$(find $RIG/1/data/local/tmp/parity/store -type f -size -20)"
-    steps = ["validate", "validate SEED=3", f"({damage}) 2>/dev/null", "validate"]
-    assert rig(" && printf ' ' >>pushed && ".join(steps), **environment).status == 0
-    assert (tmp_path / "pushed").read_text() == "xxx   x"
+def test_only_what_changed_or_was_damaged_is_pushed_again(linked, tmp_path):
+    """A file that is pushed again has a new inode. The sweep of old files spares one that is not Parity's."""
+    store = "$RIG/1/data/local/tmp/mine/store"
+    old = f"mkdir -p {store}; touch -d '20 days ago' {store}/notes {store}/{'0' * 64}"
+    damage = f"printf 12345678 | dd conv=notrunc of=$(find {store} -type f -size -20 -size +0 | head -1) 2>/dev/null"
+    steps = [old, f"validate; ls -i {store} >first", f"validate SEED=3; ls -i {store} >second", damage]
+    linked.prepare("SEED=3")
+    ended = linked("; ".join([*steps, f"validate && ls -i {store} >third"]), config="DEVICE_DIR=/data/local/tmp/mine")
+    first, second, third = (
+        set(map(str.strip, (tmp_path / name).read_text().splitlines())) for name in ("first", "second", "third")
+    )
+    assert ended.status == 0, ended.text
+    assert (len(first), len(second - first), len(third - second)) == (4, 0, 1)
+    assert any(line.endswith(" notes") for line in third)
 
 
-def test_names_stay_text(rig, tmp_path, real_runner):
+def test_names_stay_text(linked, tmp_path, real_runner):
     odd = "a b'c\"$HOME`touch ran`;é"
     (tmp_path / odd).mkdir()
     shutil.copy(EXAMPLE, tmp_path / odd / f"{odd}.pb")
@@ -115,13 +136,45 @@ def test_names_stay_text(rig, tmp_path, real_runner):
     keys = {"TF_MODEL_FILE_PATH": f"{odd}/{odd}.pb", "BUILD_DIR": f"{odd}/build", "RUNNER": f"{odd}/runner"}
     keys["DEVICE_DIR"] = f"/data/local/tmp/{odd}"
     config = real_runner + f"RUNNER_FILES=$RUNNER_FILES:{shlex.quote(odd)}.so\n"
-    ended = rig("validate", config=config + "".join(f"{key}={shlex.quote(value)}\n" for key, value in keys.items()))
+    ended = linked.validate(config=config + "".join(f"{key}={shlex.quote(value)}\n" for key, value in keys.items()))
     assert ended.status == 0, ended.text
-    assert rig.left == [] and not (tmp_path / "ran").exists()
+    assert linked.left == [] and not (tmp_path / "ran").exists()
 
 
-def test_an_interruption_cleans_up(rig, tmp_path):
+def test_an_interruption_cleans_up(linked, tmp_path):
     program(tmp_path / "slow", "touch started; trap '' HUP; sleep 987")
-    started = "until ls $RIG/1/data/local/tmp/parity/*/started >/dev/null 2>&1; do sleep 0.1; done"
-    rig(f"{HOME}/run_device.sh model.config RUNNER=slow & {started}; kill $!; wait $!").assert_error("Interrupted")
+    started = "until find $RIG/1/data -name started 2>/dev/null | grep -q .; do sleep 0.1; done"
+    linked(f"{HOME}/run_device.sh model.config RUNNER=slow & {started}; kill $!; wait $!").assert_error("Interrupted")
+    assert linked.left == []
+
+
+def test_a_board_is_named_in_the_report_and_keeps_its_files_at_home(rig, tmp_path):
+    """It needs no adb, and its login script may print what it likes."""
+    rig.use_ssh()
+    chatty = "mkdir $RIG/1/data/local/tmp/.ssh; echo 'printf welcome' >$RIG/1/data/local/tmp/.ssh/rc"
+    store = "ls $RIG/1/data/local/tmp/.cache/parity/store >stored"
+    ended = rig(f"{chatty}; validate ANDROID_ABI=arm64-v8a && {store}", **adb_that(tmp_path, "*run.sh*) exit 1"))
+    assert (ended.status, ended.report["device"]["serial"]) == (0, "board1"), ended.text
+    assert set((tmp_path / "stored").read_text().split()) == set(ended.report["device"]["files"].values())
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (": >$RIG/known_hosts", "host key"),
+        ("echo [127.0.0.1]:2201 $(cat $RIG/key.pub) >$RIG/known_hosts", "host key"),
+        (": >$RIG/1/etc/ssh/authorized", "ssh-copy-id"),
+        ("kill -9 $(cat $RIG/1.ssh.pid); sleep 0.2", "Connection refused"),
+    ],
+)
+def test_a_board_that_ssh_does_not_trust_or_reach(rig, fault, words):
+    rig.use_ssh()
+    rig(f"{fault}; validate").assert_error(words, "board1")
+
+
+def test_ssh_reports_success_and_copied_nothing(rig, tmp_path):
+    rig.use_ssh()
+    (tmp_path / "bin").mkdir()
+    program(tmp_path / "bin/ssh", 'case "$*" in *"cat >"*) exit 0 ;; esac; exec /usr/bin/ssh "$@"')
+    rig("validate", PATH=f"{tmp_path / 'bin'}:{os.environ['PATH']}").assert_error("push reported success")
     assert rig.left == []
