@@ -175,7 +175,8 @@ def test_a_command_template_through_both_passes(rig, tmp_path, real_runner):
     (tmp_path / "tuned").write_bytes(struct.pack("<qi4siI", 1, 4, b"conv", 4, 16))
     first = 'cp tuned "$3/mace_run.config"; echo binary >"$3/conv.bin"; echo junk >"$2"'
     second = 'cmp tuned "$3/mace_run.config" && one "$1" "$2"'
-    log = '[ "${ADSP_LIBRARY_PATH%%;*}" = "$PWD" ] || exit 9; echo "$4 $5 $6 $DSP_MODE" >>/data/local/tmp/calls; echo on the DSP'
+    log = '[ "${ADSP_LIBRARY_PATH%%;*}" = "$PWD" ] || exit 9; '
+    log += 'echo "$4 $5 $6 $DSP_MODE" >>/data/local/tmp/calls; echo on the DSP'
     program(tmp_path / "mine", f'{ONE_SAMPLE}{log}\nif [ "$4" = 1 ]; then {first}; else {second}; fi')
     config = (
         real_runner
