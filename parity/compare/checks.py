@@ -18,6 +18,11 @@ from parity.core.tensors import Array, Tensor
 from parity.core.wording import count_of, number
 
 BETTER_INPUTS = "Give real INPUT_DATA or the right INPUT_RANGE, or judge an earlier tensor with TF_OUTPUT_NODE."
+# The causes that are given for want of a better one.
+WRONG_OP = "Most likely an op is converted or computed wrongly."
+TOO_COARSE = "Either this precision is too coarse for the model, or an op is converted or computed wrongly."
+TOO_TIGHT = "Either an op is converted or computed wrongly, or TOLERANCE is too tight for this precision."
+GUESSES = (WRONG_OP, TOO_COARSE, TOO_TIGHT)
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,8 @@ def rows_named(case: Comparison, rows: Rows) -> str:
 
 def likely_cause(case: Comparison) -> str:
     if not case.rule.by_default:
-        return "Either an op is converted or computed wrongly, or TOLERANCE is too tight for this precision."
-    if case.rule.precision.limit > rules.FP32.limit:
-        return "Either this precision is too coarse for the model, or an op is converted or computed wrongly."
-    return "Most likely an op is converted or computed wrongly."
+        return TOO_TIGHT
+    return TOO_COARSE if case.rule.precision.limit > rules.FP32.limit else WRONG_OP
 
 
 def same_shape_and_dtype(actual: Sequence[Tensor], expected: Sequence[Tensor], precision: str) -> Finding | None:
@@ -104,6 +107,8 @@ def within_the_limit(case: Comparison) -> Finding | None:
 def every_part_within_the_limit(case: Comparison) -> Finding | None:
     if not case.parts or case.part_value <= case.part_limit:
         return None
+    if case.is_lost_in_rounding and case.part_value <= 2 * case.rule.value(case.metrics):
+        return None  # The part only shares the fate of the whole, which is inconclusive.
     worst, limit = case.parts.worst, case.part_limit
     wrong = np.resize(worst.wrong_samples > limit, len(case.expected))
     place = f" at {worst.name}" if worst.name else ""

@@ -53,8 +53,8 @@ PRECISIONS = {
     "fp16 arithmetic": replace(FP16, limit=0.1, inconclusive_up_to=0.3),  # GPUs and ARM cores also sum in fp16.
     "bf16 arithmetic": replace(INT8, one_step_for_all=False),
     "int8": INT8,
-    "dynamic": INT8,  # ONNX Runtime quantises the activations too, as it runs, and errs nearly as much.
-    "int16": replace(INT8, limit=0.2),  # Most of its error comes from the 8-bit weights.
+    "dynamic": INT8,  # Engines quantise the activations too, as they run, and may err nearly as much.
+    "int16": replace(INT8, limit=0.25),  # Most of its error comes from the 8-bit weights.
 }
 MAX_LIMIT = 0.1
 SUM_ROUNDING = 10 * 2**-23  # of the largest value: a small element may be the difference of large ones

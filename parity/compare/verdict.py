@@ -34,7 +34,7 @@ def element_at(sample: int, element: int, actual: Tensor, expected: Tensor) -> E
 
 def with_numbers(output: Output, case: Comparison, worst: Element) -> Output:
     metrics, value = case.metrics, case.rule.value(case.metrics)
-    if case.rule.name == "auto" and case.part_value > case.rule.limit:
+    if case.rule.name == "auto" and case.part_value > case.rule.limit and not checks.within_the_limit(case):
         value = max(value, case.part_value)
     return replace(
         output,
@@ -67,7 +67,7 @@ def hides_errors(case: Comparison) -> bool:
 
 
 def is_in_doubt(case: Comparison) -> bool:
-    """Whether more samples might change the verdict. At fp32 a fault is far above rounding, and they would not."""
+    """Whether more samples might change the verdict. In a float format they can settle only a rate."""
     rule = case.rule
     if rule.precision.is_quantised and hides_errors(case):
         return True
@@ -78,7 +78,7 @@ def is_in_doubt(case: Comparison) -> bool:
         return False
     if case.rate_is_unclear:
         return True
-    return rule.limit / 2 < max(value, rule.value(case.metrics)) < 3 * rule.limit
+    return rule.precision.is_quantised and rule.limit / 2 < max(value, rule.value(case.metrics)) < 3 * rule.limit
 
 
 def notes_on_rate(name: str, case: Comparison, rows: Rows) -> Iterator[str]:

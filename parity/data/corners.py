@@ -50,6 +50,11 @@ def zeros(one: Input, random: np.random.Generator) -> Array | None:
     return one.drawn_from([0], random)
 
 
+def signed_zeros(one: Input, random: np.random.Generator) -> Array | None:
+    """A negative number times a mask's zero is -0."""
+    return one.drawn_from([-0.0, 0.0], random) if one.is_float and one.low < 0 else None
+
+
 def zeroed_rows(one: Input, _: np.random.Generator) -> Array | None:
     if not (one.low <= 0 <= one.high and one.ordinary.size > 1):
         return None
@@ -143,6 +148,7 @@ CORNERS: list[tuple[Corner, Maker]] = [
     (Corner("halves"), halves),
     (Corner("values at the graph's own thresholds"), thresholds),
     (Corner("repeated indices"), repeated_indices),
+    (Corner("zeros of both signs"), signed_zeros),
     (Corner("values 12 times as large", beyond_range=True), scaled_up(12)),
     (Corner("values 150 times as large", beyond_range=True), scaled_up(150)),
     (Corner("negative integers", beyond_range=True), negative_integers),

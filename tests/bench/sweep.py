@@ -67,13 +67,11 @@ def disagreement(reference, engine, values, usual, rounding):
         expected = np.asarray(reference(*map(tf.constant, values))).astype(float)
     except tf.errors.OpError:
         return ""
-    if expected.size and not np.isfinite(expected).any():
-        return ""
     inputs = f"inputs in {min(x.min() for x in values):g}..{max(x.max() for x in values):g}"
     try:
         actual = np.asarray(engine(values)).astype(float)
     except Exception:  # Each engine has its own class.
-        return f"refuses {inputs}"
+        return f"refuses {inputs}" if np.isfinite(expected).all() else ""
     if actual.shape != expected.shape:
         return f"shape {list(actual.shape)} for {list(expected.shape)}, on {inputs}"
     with np.errstate(all="ignore"):

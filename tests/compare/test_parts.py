@@ -125,6 +125,23 @@ def test_samples_of_different_lengths(precision):
     assert judged([*expected[:-1], 0 * expected[-1]], expected, precision).verdict == "fail"
 
 
+@pytest.mark.parametrize("precision", ["dynamic", "int8"])
+def test_sentences_of_different_lengths_when_quantised(precision):
+    common = 0.5 * normal(384) * np.where(np.arange(384) == 7, 20, 1)
+    expected, others = (
+        [common + normal(1, words, 384, seed=words + s) for words in (5, 9, 20, 33, 64)] for s in (0, 1)
+    )
+    sound = [one + 0.1 * other for one, other in zip(expected, others, strict=True)]
+    assert judged(sound, expected, precision).verdict == "pass"
+    assert judged([zeroed(one, (..., 100)) for one in sound], expected, precision).verdict == "fail"
+    assert judged([others[0], *sound[1:]], expected, precision).verdict == "fail"
+
+
+def test_a_part_is_not_blamed_where_the_whole_is_lost_in_rounding():
+    expected = np.linspace(-47, -1, 640, dtype=np.float32) + 0.15 * normal(200, 1, 640)
+    assert judged(expected + 0.015 * normal(640, seed=1), expected, "fp16").verdict == "inconclusive"
+
+
 def test_an_axis_too_long_to_judge_by_index_is_named():
     expected = normal(4, 1, 100_000)
     assert "judged in groups" in judged(rounded(expected, "fp16"), expected, "fp16").note

@@ -100,7 +100,7 @@ class TestEveryRule:
         ("auto", "fp16", 0.05),
         ("auto", "int8", 0.3),
         ("auto", "dynamic", 0.3),
-        ("auto", "int16", 0.2),
+        ("auto", "int16", 0.25),
     ],
 )
 def test_default_limits(rule, precision, limit):

@@ -27,6 +27,7 @@ def scatter(at, values):
     ("function", "inputs", "wrong", "right", "corner"),
     [
         (guarded_log, ROW, "onnx", "litert", "zeros"),
+        (lambda x: tf.cast(x, tf.bool), ROW, "mnn", "litert", "both signs"),
         (tf.round, ROW, "mnn", "litert", "ties"),
         (scatter, {"at": ([4, 1], tf.int32), "v": [4]}, "onnx", "litert", ""),
         (lambda x: tf.math.top_k(x, 3).indices, ROW, "mnn", "litert", ""),
