@@ -54,7 +54,9 @@ limit() {
     fi
     if [ $((SECONDS - started)) -gt 1 ]; then
       pause=0.2
-      [ ! -t 9 ] || printf '\r\033[K%s: %d s' "$what" $((SECONDS - started)) >&9
+      # An engine that counts its samples draws that line itself.
+      [ ! -t 9 ] || [ -e "${PARITY_PROGRESS:-}/$child-count" ] ||
+        printf '\r\033[K%s: %d s' "$what" $((SECONDS - started)) >&9
     fi
     sleep $pause
   done

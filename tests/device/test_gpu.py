@@ -42,6 +42,12 @@ def test_an_output_that_is_an_input_or_another_output(rig, tmp_path):
     assert (ended.verdict, len(ended.report["outputs"])) == ("pass", 3), ended.text
 
 
+@pytest.mark.parametrize(("place", "precision"), [(ON_HOST, "int8"), ("RUNTIME=gpu", "dynamic")])
+def test_a_quantised_model(rig, place, precision):
+    ended = rig.validate(f"{place} PRECISION={precision}")
+    assert (ended.verdict, ended.report["judged_as"]) == ("pass", precision), ended.text
+
+
 @pytest.mark.parametrize("allowed", ["", "ALLOW_FALLBACK=1"])
 def test_no_gpu_is_an_error(rig, allowed):
     rig.prepare(ON_HOST)
