@@ -17,7 +17,7 @@ from parity.core.workdir import Run
 from parity.locate import culprit, explain
 from parity.locate.repair import parts
 from parity.locate.repair.search import Search, miscalibration
-from parity.locate.repair.trials import Settings, Trial, Trials, as_given, changes, tell
+from parity.locate.repair.trials import ON_HOST, Settings, Trial, Trials, as_given, changes, tell
 from parity.report import answers, commands, findings
 from parity.steps import follow_up, rerun, start
 
@@ -48,6 +48,11 @@ def figures(report: Report, output: int) -> Figures:
         error=report.outputs[output].value,
         accuracy=report.accuracy.engine if report.accuracy else None,
     )
+
+
+def typed(run: Run, target: str, settings: Settings) -> str:
+    """The user's command line with another target, and these settings too."""
+    return "" if run.typed is None else commands.make(target, **run.typed | settings)
 
 
 def end(run: Run, report: Report, sentence: str, next_command: str = "") -> int:
@@ -117,7 +122,7 @@ def search_and_judge(run: Run, first: Report, own: Run, at_fp32: Report) -> int:
                 files={"reference": str(other.reference), "converted": str(model)},
             )
             shown = replace(other, config=replace(other.config, report=run.report))
-            again = "" if run.typed is None else commands.make("validate", **run.typed | settings)
+            again = typed(run, "validate", settings)
             return end(shown, report, f"That is the repaired conversion: {changes(trial.settings)}.", again)
     return end(run, culprit.locate(run, first), why_nothing_helps(search))
 
@@ -131,10 +136,16 @@ def repair(file: str, *assignments: str) -> int:
         if not culprit.is_too_far_off(first):
             return end(run, explain.explain(run, first), "Nothing was repaired, since nothing is known to be wrong.")
         tell(f"to repair: {answers.answers(first).what}")
+        if first.device or run.config.backend == "gpu":
+            first = explain.explain(run, first)
+        if first.host_verdict == "pass":
+            return end(
+                run, first, "Nothing was repaired, since the conversion is not at fault.", typed(run, "locate", {})
+            )
         given = as_given(run, own_conversion(run))
         own = replace(run, given=given, config=config.build(given))
         is_own_fp32 = own.config.wanted_precision == "fp32" and not run.config.converted_model
-        at_fp32 = first if is_own_fp32 else rerun.at_fp32(own)
+        at_fp32 = first if is_own_fp32 else rerun.at_fp32(replace(own, given=given | ON_HOST))
         if at_fp32.verdict == "error":
             return end(run, first, f"Nothing was repaired, since Parity cannot convert at fp32: {at_fp32.message}")
         if at_fp32.verdict == "fail":

@@ -14,7 +14,9 @@ from parity.core.errors import Error, gist
 from parity.core.tensors import Array, Inner
 from parity.engines._onnx_session import runtime
 
+# What ONNX Runtime's quantiser adds to names.
 ADDED_ENDING = r"(:0)?(_quantized|_QuantizeLinear_Input)?$"
+ADDED_TO_NODES = r"_quant(_\w+)?$"
 Grid = tuple[float, int]  # a scale and a zero point
 
 
@@ -106,7 +108,9 @@ def exposed(file: Path, version: int) -> tuple[Any, dict[str, str], dict[str, Gr
     made = [*(one.name for one in model.graph.input if one.name in found), *(n for node in nodes for n in node.output)]
     shown = [name for name in made if name and name not in quantised and name not in integers]
     expose(model.graph, shown)
-    makers = {name: [node.name, *named_by_weights(node)] for node in nodes for name in node.output}
+    makers = {
+        name: [re.sub(ADDED_TO_NODES, "", node.name), *named_by_weights(node)] for node in nodes for name in node.output
+    }
     names = {}
     for name in shown:  # As LiteRT does, a name lists the nodes that the op stands for.
         original = before.get(name, name)

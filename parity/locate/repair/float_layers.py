@@ -21,8 +21,9 @@ class Mend:
 
 
 def entries_for(layer: Layer, layers: list[Layer]) -> list[str]:
-    """The user's name for it, if that means this op and no other. Otherwise the engine's names."""
-    others = [op for other in layers if other is not layer and other.inputs for op in other.ops or []]
+    """The user's name for it, if that means this op, its bias and its activation alone. Else the engine's names."""
+    apart = [one for one in layers if one is not layer and one.inputs and not one.title.startswith(f"{layer.title}/")]
+    others = [op for other in apart for op in other.ops or []]
 
     def is_its_own(entry: str) -> bool:
         return "," not in entry and not any(means(entry, op) for op in others if op not in (layer.ops or []))

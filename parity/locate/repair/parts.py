@@ -88,10 +88,13 @@ def split(run: Run, count: int, own: Config) -> Parts:
         return Parts(search, {}, real)
     whole = with_every_sample(run)
     needed = accuracy.samples_needed(settings.max_drop) if settings.max_drop else 0
-    places = divide(real, needed, own.splits_samples and real >= samples.ENOUGH_TO_SPLIT)
+    searched, judged = divide(real, needed, own.splits_samples and real >= samples.ENOUGH_TO_SPLIT)
+    if settings.labels and own.calibration_data:  # Once saved as arrays, pictures that calibrate are not known again.
+        scored = labelled.samples_of(own, whole, records.listing_in(whole / "inputs")).scored
+        judged = sorted(set(judged).intersection(scored.tolist())) or judged
     labels = labels_of(settings, whole, records.listing_in(whole / "inputs")) if settings.labels else None
     parts: list[config.Given] = []
-    for name, chosen in zip(("search", "judged"), places, strict=True):
+    for name, chosen in ("search", searched), ("judged", judged):
         folder = run.folder / name
         part = {"INPUT_DATA": (":".join(linked(settings, whole / "inputs", chosen, folder)), [str(folder)])}
         if labels is not None:

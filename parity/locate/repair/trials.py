@@ -21,6 +21,7 @@ from parity.locate.repair.parts import Parts
 from parity.steps import convert, follow_up, judge, rerun
 
 MOST_NAMED = 6  # entries of KEEP_FLOAT, in a line of progress
+ON_HOST: config.Given = {"RUNTIME": ("local", []), "BACKEND": ("", [])}  # where the tensors can be seen
 Settings = dict[str, str]  # keys that replace the config's; an empty value unsets one
 
 
@@ -77,7 +78,7 @@ class Trials:
     def searching(self, conversion: Run) -> contextlib.AbstractContextManager[Run]:
         """It counts as a supplied file, so that every sample is scored even if it calibrated that file."""
         file = conversion.converted / records.conversion_in(conversion.converted).file
-        given = conversion.given | self.parts.search | {"CONVERTED_MODEL": (file.name, [str(file.parent)])}
+        given = conversion.given | ON_HOST | self.parts.search | {"CONVERTED_MODEL": (file.name, [str(file.parent)])}
         return rerun.other_run(conversion, given, same_conversion=True)
 
     def attempt(self, settings: Settings) -> Trial:
