@@ -8,7 +8,7 @@ import numpy as np
 
 from parity.locate import diagnosis, recording, tensorflow_network
 from parity.sources import simplify
-from parity.steps import convert, expected
+from parity.steps import convert, reference
 from tests.support import nets
 from tests.support.harness import settings
 
@@ -68,7 +68,7 @@ def cases(scratch, draw):
                 for name in ["converted"] + ["reference"] * (count == 0):
                     shutil.rmtree(scratch / name, ignore_errors=True)
                     (scratch / name).mkdir()
-                    (convert.write if name == "converted" else expected.write)(chosen, scratch / name)
+                    (convert.write if name == "converted" else reference.write)(chosen, scratch / name)
                 seen = [recording.record(chosen, scratch / "converted", scratch / "reference", at) for at in range(4)]
                 question = diagnosis.Question(precision, 0, failed=bool(nodes))
                 for with_names in True, False:
