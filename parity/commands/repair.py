@@ -37,7 +37,8 @@ def check(settings: Config) -> None:
 def own_conversion(run: Run) -> Settings:
     """The keys for Parity's own conversion at the precision that failed."""
     unset = {name: "" for name in OF_THE_SUPPLIED_FILE if name in run.settings}
-    return {"PRECISION": records.conversion_in(run.converted).precision} | unset
+    engine = {"ENGINE": run.config.engine} if unset else {}  # It may have come from that file's ending.
+    return engine | {"PRECISION": records.conversion_in(run.converted).precision} | unset
 
 
 def figures(report: Report, output: int) -> Figures:
@@ -102,10 +103,15 @@ def search_and_judge(run: Run, first: Report, own: Run, at_fp32: Report) -> int:
     trials = Trials(run, parts.split(run, first.samples or 0, own.config))
     search = Search(trials, own.config, output, at_fp32.model_bytes or 0)
     base = trials.attempt(own_conversion(run))
-    location = Location() if run.config.converted_model and base.passes else trials.locate(base)
-    if location.cause and miscalibration(location) >= 1 and own.config.calibration_data and not search.knows_the_inputs:
-        remedy = "Nothing was repaired, since the inputs were a guess; give real ones in INPUT_DATA, or INPUT_RANGE."
-        return end(run, culprit.locate(run, first), remedy)
+    is_supplied = bool(run.config.converted_model)
+    location = Location() if is_supplied and base.passes else trials.locate(base)
+    if not search.knows_the_inputs and (is_supplied or own.config.calibration_data):
+        found = culprit.location_of(run, first) if is_supplied else location
+        if found.cause and miscalibration(found) >= 1:
+            remedy = (
+                "Nothing was repaired, since the inputs were a guess; give real ones in INPUT_DATA, or INPUT_RANGE."
+            )
+            return end(run, culprit.with_location(run, first, found), remedy)
     for refused, trial in enumerate(itertools.islice(candidates(search, base, location), MOST_JUDGED)):
         with trials.judged(trial.conversion or run) as (other, report):
             if culprit.is_too_far_off(report):
@@ -139,9 +145,8 @@ def repair(file: str, *assignments: str) -> int:
         if first.device or run.config.backend == "gpu":
             first = explain.explain(run, first)
         if first.host_verdict == "pass":
-            return end(
-                run, first, "Nothing was repaired, since the conversion is not at fault.", typed(run, "locate", {})
-            )
+            why = "Nothing was repaired, since the conversion is not at fault."
+            return end(run, first, why, typed(run, "locate", {}))
         given = as_given(run, own_conversion(run))
         own = replace(run, given=given, config=config.build(given))
         is_own_fp32 = own.config.wanted_precision == "fp32" and not run.config.converted_model

@@ -39,10 +39,8 @@ def is_too_far_off(report: Report) -> bool:
 
 def way_to_see(run: Run, report: Report) -> str | None:
     """How the engine can show its layers on this machine: as "tensors", as "outputs", or not at all."""
-    if report.device and (
-        not differs(report) or report.host_verdict != report.verdict
-    ):  # The host would show nothing of what the device did.
-        return None
+    if report.device and not (differs(report) and report.host_verdict == report.verdict):
+        return None  # The host would show nothing of what the device did.
     shows = engines.shows(recording.on_cpu(run.config) if report.host_verdict == "fail" else run.config)
     if shows == "outputs" and run.config.converted_model:  # That takes a conversion of our own.
         return None

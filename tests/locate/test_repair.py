@@ -71,11 +71,11 @@ def test_from_a_file_as_the_reference_and_generated_samples(parity, tmp_path, en
     assert settings["KEEP_FLOAT"] == "stem,spatial"
 
 
-def test_a_supplied_file_is_replaced(parity, tmp_path):
+def test_a_supplied_file_is_replaced_by_one_of_its_engine(parity, tmp_path):
     words = with_data(tmp_path)
-    file = converted(parity, "theirs.tflite", *words)
+    file = converted(parity, "theirs.onnx", *words, "ENGINE=onnx")
     settings = repaired(parity, *words[:2], f"CONVERTED_MODEL={file}")
-    assert settings == {"PRECISION": "int8", "CONVERTED_MODEL": "", "KEEP_FLOAT": "stem,spatial"}
+    assert settings == {"ENGINE": "onnx", "PRECISION": "int8", "CONVERTED_MODEL": "", "KEEP_FLOAT": "stem,spatial"}
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,9 @@ def test_no_limit_is_loosened(parity, tmp_path, words, said):
 
 def test_a_calibration_is_not_replaced_by_a_guess(parity, tmp_path):
     words = [word for word in with_data(tmp_path, 1, 0.2) if not word.startswith("INPUT_DATA")]
-    ended = parity(*words, target="repair")
-    assert ended.verdict == "fail" and "give real ones in INPUT_DATA" in ended.report["message"], ended.text
+    for given in words, [words[0], f"CONVERTED_MODEL={converted(parity, 'theirs.tflite', *words)}"]:
+        ended = parity(*given, target="repair")
+        assert ended.verdict == "fail" and "give real ones in INPUT_DATA" in ended.report["message"], ended.text
 
 
 def test_nothing_to_repair_and_other_engines(parity, tmp_path):
