@@ -54,7 +54,7 @@ def arguments(words: list[str]) -> argparse.Namespace:
     saved.add_argument("--actual", type=Path, help="the same from the engine")
     saved.add_argument("--out_values", help="expected values, separated by commas or colons")
     saved.add_argument("--threshold", type=as_key("TOLERANCE"), help="short for --rule abs --tolerance")
-    saved.add_argument("--precision", type=as_key("PRECISION"), help="fp32 (default), fp16 or int8")
+    saved.add_argument("--precision", type=as_key("PRECISION"), help="fp32 (default), fp16, int8, dynamic or int16")
     saved.add_argument("--rule", type=as_key("RULE"), help="auto (default), abs, max or cosine")
     saved.add_argument("--tolerance", type=as_key("TOLERANCE"), help="the rule's limit")
     saved.add_argument("--dtype", default="float32", help="of raw and text files, when neither side is .npy")

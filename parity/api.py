@@ -109,8 +109,12 @@ def validate(
     """
     scratch = Path(tempfile.mkdtemp(prefix="parity-"))
     try:
+        inputs = arguments.by_input(inputs, model)
         with leaving_no_trace(), arguments.as_assignments(model, inputs, settings, scratch) as assignments:
             result = run_chain(os.fspath(config or os.devnull), assignments, locate)
+        if isinstance(inputs, list) and result.coverage and len(result.coverage.shapes) > 1:
+            names = ", ".join(result.coverage.shapes)
+            raise Error(f"A list holds the samples of one input, but the model takes {names}; give a dict or a tuple.")
     except BaseException as problem:
         cause = problem.__context__ if isinstance(problem, Reported) else problem
         if not isinstance(cause, Exception):  # Ctrl-C is the caller's.
@@ -123,6 +127,12 @@ def validate(
 
 def samples_in(values: Array) -> list[Array]:
     return [values[at : at + 1] for at in range(len(values))] if values.ndim and values.size else [values]
+
+
+def by_name(side: Any) -> Mapping[Any, Any]:
+    if isinstance(side, tuple) and all(np.ndim(part) for part in side):  # as a model returns several outputs
+        return {f"output_{at}": part for at, part in enumerate(side)}
+    return side if isinstance(side, Mapping) else {"actual": side}
 
 
 def judge_arrays(name: str, actual: Array, expected: Array, criterion: Criterion) -> Output:
@@ -153,7 +163,7 @@ def assert_close(
     given = {"PRECISION": precision, "RULE": rule, "TOLERANCE": tolerance}
     chosen, rules, limits = (keys.parse(key, "" if value is None else str(value), []) for key, value in given.items())
     criterion = Criterion(chosen or "fp32", rules and rules[0], limits and limits[0], any_order)
-    got, wanted = (side if isinstance(side, Mapping) else {"actual": side} for side in (actual, expected))
+    got, wanted = by_name(actual), by_name(expected)
     if not wanted:
         raise Error("There is nothing to compare; give arrays, or dicts of them.")
     if got.keys() != wanted.keys():

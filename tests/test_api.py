@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from onnx import helper
 
 import parity
 from parity.core.paths import HOME
 from tests.support.graphs import Pair, tflite
 from tests.support.harness import EXAMPLE
 from tests.support.nets import weights
-from tests.support.onnx_models import channels_first, channels_last
+from tests.support.onnx_models import channels_first, channels_last, save
 
 X = np.random.default_rng(0).normal(size=(8, 4)).astype("f4")
 KERNEL = weights(4, 3)
@@ -34,7 +35,7 @@ class Subclassed(keras.Model):
         super().__init__()
         self.dense, self.dropout = keras.layers.Dense(3), keras.layers.Dropout(0.5)
 
-    def call(self, x, training=False):
+    def call(self, x, mask=None, training=True):
         return self.dropout(self.dense(x), training=training)
 
 
@@ -113,6 +114,27 @@ def test_a_function_with_several_inputs_and_outputs(tmp_path):
     assert parity.validate(lambda left, right: module(left, right), inputs, converted_model=file).verdict == "fail"
 
 
+def test_a_function_meets_an_onnx_file_in_the_file_s_own_order(tmp_path):
+    nodes = [helper.make_node("Sub", ["p", "q"], ["linear_1"]), helper.make_node("Tanh", ["p"], ["linear"])]
+    file = save(tmp_path / "m.onnx", nodes, {"p": [1, 4], "q": [1, 4]}, {"linear_1": [1, 4], "linear": [1, 4]}, {})
+
+    def function(x, y):
+        return x - y, (np.tanh(x),)
+
+    parity.validate(function, {"q": X[::-1], "p": X}, converted_model=file.read_bytes()).assert_passed()
+    result = parity.validate(function, [X, X[::-1]], converted_model=file)
+    assert result.verdict == "error" and "give a dict or a tuple" in result.message
+
+
+def test_the_signature_of_a_module_is_that_of_the_file(tmp_path):
+    module, spec = tf.Module(), [tf.TensorSpec([1, 4], name="x")]
+    module.decode = tf.function(lambda x: x @ KERNEL, spec)
+    module.encode = tf.function(lambda x: tf.tanh(x), spec)
+    tf.saved_model.save(module, "net", signatures={"serving_default": module.encode, "decode": module.decode})
+    converted = tf.lite.TFLiteConverter.from_saved_model("net").convert()
+    parity.validate(module, signature="decode", converted_model=converted).assert_passed()
+
+
 @pytest.mark.parametrize(
     ("model", "keys", "words"),
     [
@@ -142,6 +164,7 @@ def test_ctrl_c_reaches_the_caller(tmp_path):
 def test_assert_close():
     parity.assert_close(X.astype(float) + 1e-7, X)
     parity.assert_close({"a": X.astype("f2").astype("f4")}, {"a": X}, precision="fp16")
+    parity.assert_close((X, X[:, :2]), (X, X[:, :2]))
     parity.assert_close(X + 0.05, X, rule="abs", tolerance=0.1)
     for actual in X[::-1], X[:7], X[:, :3], X + 0.01, np.where(X > 1, np.nan, X), {"a": X}:
         with pytest.raises(AssertionError):

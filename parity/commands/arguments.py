@@ -63,6 +63,27 @@ def text_of(value: Any, separator: str = ",") -> str:
     return os.fspath(value) if is_text(value) else str(int(value) if isinstance(value, bool) else value)
 
 
+def saved_model_file(model: Any, scratch: Path) -> str:
+    """The bytes that TensorFlow's converter returns, or an ONNX model in memory."""
+    data = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    if not isinstance(data, bytes | bytearray):
+        raise Error(f"converted_model is a {type(model).__name__}; give a path, or the bytes of a .tflite or an .onnx.")
+    file = scratch / ("converted.tflite" if data[4:8] == b"TFL3" else "converted.onnx")
+    file.write_bytes(data)
+    return str(file)
+
+
+def by_input(inputs: Any, model: Any) -> Any:
+    """A list of samples of several inputs becomes a list for each input. Keras's own list has one array for each."""
+    if not (isinstance(inputs, list) and inputs):
+        return inputs
+    if isinstance(inputs[0], Mapping):
+        return {name: [sample[name] for sample in inputs] for name in inputs[0]}
+    if isinstance(inputs[0], tuple):
+        return tuple(map(list, zip(*inputs, strict=True)))
+    return tuple(inputs) if len(getattr(model, "inputs", None) or []) == len(inputs) > 1 else inputs
+
+
 def setting(key: str, value: Any, scratch: Path) -> str:
     if key not in KEYS:
         refuse_near_miss(key.lower(), "in this call")
@@ -71,9 +92,8 @@ def setting(key: str, value: Any, scratch: Path) -> str:
         return saved(np.asarray(value), scratch / key)
     if key in DATA_KEYS:
         return data_text(value, scratch / key)
-    if key == "CONVERTED_MODEL" and isinstance(value, bytes):  # as TensorFlow's converter returns it
-        (scratch / "converted.tflite").write_bytes(value)
-        return str(scratch / "converted.tflite")
+    if key == "CONVERTED_MODEL" and not is_text(value):
+        return saved_model_file(value, scratch)
     if KEYS[key].parse is values.words and not is_text(value):
         return shlex.join(map(str, value))
     return text_of(value, ":" if key in ONE_PER_TENSOR else ",")
@@ -88,7 +108,7 @@ def original(model: Any, inputs: Any, given: dict[str, str], scratch: Path) -> I
         is_file = Path(model).suffix.lower() in model_files.CONVERTED_SUFFIXES
         yield {"REFERENCE_MODEL" if is_file else "TF_MODEL_FILE_PATH": os.fspath(model)}
     elif "tensorflow" in sys.modules and (folder := exported(model, inputs, given, scratch)):
-        yield {"TF_MODEL_FILE_PATH": str(folder), "SIGNATURE": ""}
+        yield {"TF_MODEL_FILE_PATH": str(folder)}
     elif not callable(model):
         raise Error(f"The model is a {type(model).__name__}; give a path, a Keras model, a tf.Module or a function.")
     elif not given.get("CONVERTED_MODEL"):
@@ -113,8 +133,7 @@ def as_assignments(model: Any, inputs: Any, settings: dict[str, Any], scratch: P
     if inputs is not None:
         if settings.get("input_data") is not None:
             raise Error("The samples are given twice, as inputs and as input_data; leave one out.")
-        is_keras_list = isinstance(inputs, list) and len(getattr(model, "inputs", None) or []) == len(inputs) > 1
-        settings = settings | {"input_data": tuple(inputs) if is_keras_list else inputs}
+        settings = settings | {"input_data": inputs}
     given = {key.upper(): setting(key.upper(), value, scratch) for key, value in settings.items() if value is not None}
     usual = {"BUILD_DIR": str(scratch / "build")}
     if model is not None and not is_text(model):

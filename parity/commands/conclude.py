@@ -11,7 +11,7 @@ from parity.commands import next_step
 from parity.core import tensors
 from parity.core.records import EXIT_STATUS, Report
 from parity.core.workdir import Run
-from parity.report import files, html, terminal
+from parity.report import files, terminal
 
 
 def explained(run: Run, report: Report, locating: bool) -> Report:
@@ -37,6 +37,8 @@ def with_worst_input(run: Run, report: Report) -> Report:
 
 
 def record(run: Run, report: Report) -> Report:
+    from parity.report import html  # Saved tensors get no page, and start sooner without it.
+
     report = replace(with_worst_input(run, report), next_command=next_step.command(run, report))
     files.write(run.report, report)
     files.write(run.actual / "report.json", report)  # for `make package`

@@ -46,6 +46,8 @@ def gist(problem: object) -> str:
     text = str(getattr(problem, "message", problem))
     text = re.sub(r"\x1b\[[0-9;]*m|\{\{[^}]*\}\}", "", text)  # colours, and TensorFlow's {{node ...}} marks
     text = text.split("Exception encountered:")[-1].split("Original stack trace")[0]
+    if text.startswith("in user code:"):  # Tracing a function puts the reason after its stack trace, too.
+        text = re.split(r"\n\n {4}(?=\w+(?:Error|Exception): )", text)[-1]
     if "Detected at node" in text:  # TensorFlow puts a stack trace first, and the reason last.
         after_trace = text.split("most recent call last):")[-1].strip("\n")
         text = re.split(r"\n\n|\n(?=\S)", after_trace)[-1]

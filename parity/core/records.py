@@ -76,6 +76,7 @@ class Reference:
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of each input's ordinary samples
     open_axes: dict[str, list[int]] = field(default_factory=dict)  # of each input, as the model declares it
     shapes: dict[str, list[list[int]]] = field(default_factory=dict)  # of each input whose samples differ in size
+    holds: str | None = optional()  # the precision of a reference file
     signature: str | None = optional()  # the one that was run
     signatures: list[str] = field(default_factory=list)  # all that the model has
     notes: list[str] = field(default_factory=list)
@@ -102,7 +103,8 @@ class Conversion:
 
     def signature_for(self, asked: str | None, reference: Reference) -> str | None:
         """Which of the file's signatures is judged. None if it has several, and nothing says which."""
-        if len(self.signatures) == 1:
+        is_another = set(self.signatures) <= set(reference.signatures) - {reference.signature, "serving_default"}
+        if len(self.signatures) == 1 and not is_another:
             return self.signatures[0]
         known = [name for name in (reference.signature, "serving_default") if name in self.signatures]
         return asked or next(iter(known), None)

@@ -9,14 +9,23 @@ from parity.core.tensors import Array, fits
 Shape = Sequence[int | None]
 
 
+def moves(rank: int) -> list[tuple[int, ...]]:
+    """The channels to the end, and back. With three axes those are one and the same."""
+    return sorted({(0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))})
+
+
 def order(have: Shape, want: Shape) -> tuple[int, ...] | None:
     """The axes that turn the one shape into the other. None if they fit as they are, or if that is in doubt."""
     rank = len(have)
     if fits(have, want) or rank not in (3, 4, 5):
         return None
-    to_last, to_first = (0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))
-    found = [axes for axes in {to_last, to_first} if fits([have[axis] for axis in axes], want)]
+    found = [axes for axes in moves(rank) if fits([have[axis] for axis in axes], want)]
     return found[0] if len(found) == 1 else None
+
+
+def order_of_any(shapes: Sequence[Shape], want: Shape) -> tuple[int, ...] | None:
+    """Of samples that differ in size, one may leave a doubt that another settles."""
+    return next(filter(None, (order(shape, want) for shape in shapes)), None)
 
 
 def arranged(values: Array, want: Shape) -> Array:

@@ -54,6 +54,9 @@ def opened(config: Config, converted: Path, reference: Path, **options: Any) -> 
     """The converted model, with the signature that is being judged."""
     conversion = records.conversion_in(converted)
     signature = conversion.signature_for(config.signature, records.reference_in(reference))
+    if len(conversion.signatures) == 1 and signature != conversion.signatures[0]:
+        only = conversion.signatures[0]
+        raise Error(f"The converted model holds only the original's signature {only}; set SIGNATURE={only}.")
     return interpreter(converted / conversion.file, config.threads, signature, **options)
 
 
@@ -133,12 +136,12 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
     if not records.conversion_in(converted).in_order:
         places = _binding.places(config, reference, [port.names for port in ins], [port.names for port in outs])
         ins, outs = [ins[at] for at in places[0]], [outs[at] for at in places[1]]
+    sizes = records.reference_in(reference).shapes
     if config.may_transpose:
         ins = [
-            replace(port, axes=layouts.order(one.shape, port.shape), narrows=True)
+            replace(port, axes=layouts.order_of_any([one.shape, *sizes.get(one.name, [])], port.shape), narrows=True)
             for port, one in zip(ins, given, strict=True)
         ]
-    sizes = records.reference_in(reference).shapes
     for port, tensor in zip(ins, given, strict=True):
         for shape in reversed([tensor.shape, *sizes.get(tensor.name, [])]):
             fed = [shape[axis] for axis in port.axes or range(len(shape))]

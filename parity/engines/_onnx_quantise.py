@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,6 +64,16 @@ def precision_of(graph: Any) -> str:
 def narrow_bits(graph: Any) -> int | None:
     packed = [one.i for node in nodes_in(graph) for one in node.attribute if one.name == "bits" and one.i < 8]
     return min(packed + [4 for kind in constant_types(graph).values() if kind in FOUR_BITS], default=None)
+
+
+def held(file: Path) -> tuple[str | None, int | None]:
+    """The precision, and the width of weights that have fewer than 8 bits."""
+    if not importlib.util.find_spec("onnx"):  # Running a file takes only ONNX Runtime.
+        return None, None
+    import onnx
+
+    graph = onnx.load_model_from_string(file.read_bytes()).graph
+    return precision_of(graph), narrow_bits(graph)
 
 
 def named(model: Any) -> dict[str, list[str]]:

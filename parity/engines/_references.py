@@ -11,7 +11,7 @@ from parity.core.errors import Error, NeedsSetting
 from parity.core.keys import Config
 from parity.core.tensors import Array
 from parity.data import shapes
-from parity.engines import _litert_ports, _onnx_session
+from parity.engines import _litert_ports, _onnx_quantise, _onnx_session
 from parity.engines._litert_file import File
 from parity.sources import probing
 from parity.sources.runnable import Opaque
@@ -49,6 +49,7 @@ def from_tflite(path: Path, config: Config) -> Opaque:
         run=run,
         aliases={port.names[0]: port.names[1:] for port in ins + outs},
         stateful=file.keeps_state(),
+        holds=file.precision(),
         signature=signature,
         signatures=offered,
         notes=[
@@ -65,6 +66,7 @@ def from_onnx(path: Path, config: Config) -> Opaque:
     feeds = [one.name for one in loaded.get_inputs()]
     return Opaque(
         runs_on="ONNX Runtime",
+        holds=_onnx_quantise.held(path)[0],
         inputs=_onnx_session.input_specs(loaded),
         outputs=[one.name.removesuffix(":0") for one in loaded.get_outputs()],
         run=lambda values: loaded.run(None, dict(zip(feeds, values, strict=True))),

@@ -91,8 +91,21 @@ def output_names(file: Path, fetches: list[str]) -> list[str]:
     ]
 
 
+def refuse_unfit_tflite(reference: Path, config: Config) -> None:
+    from parity.engines import _references
+
+    model = _references.load(config)
+    if len(model.signatures) > 1:
+        raise Error(f"MNN takes one signature, and {reference.name} has several; export the one to judge alone.")
+    if any(spec.span and spec.dtype.kind == "f" for spec in model.inputs):
+        remedy = "name a file with float inputs in REFERENCE_MODEL"
+        raise Error(f"{reference.name} has quantised inputs, whose scales MNN does not apply; {remedy}.")
+
+
 def convert(config: Config, folder: Path) -> Conversion:
     if reference := config.reference_model:
+        if reference.suffix.lower() == ".tflite":
+            refuse_unfit_tflite(reference, config)
         run_converter(reference.suffix[1:].upper(), reference, config, folder)
         return Conversion(config.wanted_precision, holds=held(folder / FILE))
     from parity.sources import simplify

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from parity.core.records import Conversion, Execution
 from parity.core.tensors import Array, Inner, Spec
 from parity.data import layouts, samples
 from parity.engines import _binding, _onnx_inner, _onnx_quantise, _references
+from parity.engines._onnx_quantise import held
 from parity.engines._onnx_session import input_specs, runtime
 from parity.engines._onnx_session import session as session
 
@@ -47,16 +47,6 @@ def companions(config: Config) -> dict[str, Path]:
         name = os.fsdecode(data[entry.end() : entry.end() + length])
         found[os.path.normpath(name)] = model.parent / name
     return found
-
-
-def held(file: Path) -> tuple[str | None, int | None]:
-    """The precision, and the width of weights that have fewer than 8 bits."""
-    if not importlib.util.find_spec("onnx"):  # Running a file takes only ONNX Runtime.
-        return None, None
-    import onnx
-
-    graph = onnx.load_model_from_string(file.read_bytes()).graph
-    return _onnx_quantise.precision_of(graph), _onnx_quantise.narrow_bits(graph)
 
 
 def halve(file: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from parity.compare.checks import GUESSES
 from parity.core.records import Report
 from parity.report import findings
 
@@ -28,6 +29,9 @@ def sentences(report: Report) -> tuple[str, str]:
 
 def answers(report: Report) -> Answers:
     what, cause = sentences(report)
+    if report.culprit or report.fp32_verdict == "pass":  # Something better than a guess is known.
+        for guess in GUESSES:
+            cause = cause.replace(f"{guess} ", "").replace(guess, "").strip()
     if report.culprit and report.culprit.title not in cause:
         cause = f"The layer {report.culprit.title} {findings.what_is_wrong(report.culprit)}. {cause}".strip()
     return Answers(report.verdict, what, cause, report.next_command or "")

@@ -32,7 +32,9 @@ def title(report: Report) -> str:
         return ""
     settings, device = report.settings, report.device
     name = settings.get("MODEL_TAG") or Path(next(settings[key] for key in MODEL_KEYS if key in settings)).name
-    where = f"{report.runtime} of {device.model} {device.serial} ({device.abi})" if device else "local"
+    where = "this machine's GPU" if settings.get("BACKEND", "cpu").lower() != "cpu" else "local"
+    if device:
+        where = " ".join(filter(None, [f"{report.runtime} of", device.model, device.serial, f"({device.abi})"]))
     ran = f"{name} on {report.versions['engine']}, {report.precision}, {where}, {report.samples} samples"
     if "supplied" in (files := report.files or {}):
         return f"{ran}: judging {commands.nearby(files['supplied'])}, which you supplied"

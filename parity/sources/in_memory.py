@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,19 +42,21 @@ def from_examples(function: Any, examples: Examples) -> tuple[Call, list[Any]]:
     if examples is None:
         raise Error("This model does not declare its inputs; give some as arrays, or give it an input_signature.")
     code = getattr(function, "call", None) or getattr(function, "python_function", function)
-    parameters = list(inspect.signature(code).parameters)
+    parameters = inspect.signature(code).parameters
+    required = [name for name, one in parameters.items() if one.default is one.empty and one.kind != one.VAR_KEYWORD]
+    if "training" in parameters or keras_package(function):
+        function, required = partial(function, training=False), [name for name in required if name != "training"]
+    takes_one = len(required) == 1 and parameters[required[0]].kind != inspect.Parameter.VAR_POSITIONAL
     if isinstance(examples, list):
-        names = parameters if len(parameters) >= len(examples) else [f"input_{at}" for at in range(len(examples))]
-        specs = [spec_like(example, name) for example, name in zip(examples, names, strict=False)]
-        takes_list = len(examples) > 1 and (len(parameters) == 1 or parameters[1:2] == ["training"])
-        return (lambda values: function(values) if takes_list else function(*values)), specs
-    specs = [spec_like(example, name) for name, example in examples.items()]
+        names = required if len(required) == len(examples) else [f"input_{at}" for at in range(len(examples))]
+        specs = [spec_like(example, name) for example, name in zip(examples, names, strict=True)]
+        return (lambda values: function(values) if takes_one and len(values) > 1 else function(*values)), specs
 
     def call(values: list[Any]) -> Any:
         keywords = dict(zip(examples, values, strict=True))
-        return function(**keywords) if set(keywords) <= set(parameters) else function(keywords)
+        return function(**keywords) if keywords.keys() <= parameters.keys() else function(keywords)
 
-    return call, specs
+    return call, [spec_like(example, name) for name, example in examples.items()]
 
 
 def from_function(function: Any, examples: Examples) -> tuple[Call, list[Any]]:
@@ -121,7 +124,7 @@ def export(model: Any, examples: Examples, signature: str | None, folder: Path) 
         holder = tf.Module()
         holder.state = list(traced.variables)
         holder.tables = None if keras_package(model) or is_function(model) else model
-        tf.saved_model.save(holder, str(folder), signatures=traced)
+        tf.saved_model.save(holder, str(folder), signatures={signature or "serving_default": traced})
     except Exception as problem:  # Tracing runs the user's code, which may raise anything.
         remedy = "check the inputs' shapes, or give a plain Python function and converted_model"
         raise Error(f"TensorFlow cannot trace this model: {gist(problem)}; {remedy}.") from problem

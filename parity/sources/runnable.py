@@ -10,6 +10,7 @@ import numpy as np
 
 from parity.core.errors import NeedsSetting, gist
 from parity.core.tensors import Array, Spec
+from parity.core.wording import show_shape
 
 
 class Runnable(Protocol):
@@ -51,8 +52,9 @@ def attempt(run: Callable[[list[Array]], Any], values: list[Array], runs_on: str
     except MemoryError:
         raise
     except Exception as problem:  # A runtime's errors, and those of a user's function, share no narrower class.
-        refusal = f"{runs_on} cannot run the reference: {gist(problem)}"
-        raise NeedsSetting(f"{refusal}; check INPUT_SHAPE and INPUT_RANGE.") from problem
+        fed = ", ".join(f"{value.dtype} {show_shape(value.shape)}" for value in values)
+        refusal = f"{runs_on} cannot run the reference on arrays of {fed}: {gist(problem)}"
+        raise NeedsSetting(f"{refusal}; check that it takes such inputs, and INPUT_SHAPE and INPUT_RANGE.") from problem
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Opaque:
     run: Callable[[list[Array]], Sequence[object]]
     aliases: dict[str, list[str]] = field(default_factory=dict)
     stateful: bool = False
+    holds: str | None = None  # the precision that a file shows
     signature: str | None = None
     signatures: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -9,6 +9,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from parity import engines
 from parity.core import tensors
 from parity.core.errors import Error
@@ -37,6 +39,19 @@ def in_saved_shape(actual: Array, saved: Tensor, name: str) -> Array:
     return actual
 
 
+def distance(values: Array, wanted: Array) -> float:
+    return float(np.nansum(np.square(values + 0.0 - wanted)))
+
+
+def cube_order(first: Array, wanted: Tensor, inputs_were_turned: bool) -> tuple[int, ...] | None:
+    """A shape such as [1,8,8,8] shows no layout. If the inputs' channels moved, its values are left to decide."""
+    is_cube = first.shape == wanted.shape and first.ndim > 2 and len(set(first.shape[1:])) == 1
+    if not (is_cube and inputs_were_turned):
+        return None
+    orders = [None, *layouts.moves(first.ndim)]
+    return min(orders, key=lambda axes: distance(first.transpose(axes) if axes else first, tensors.whole(wanted)))
+
+
 def conform(config: Config, converted: Path, reference: Path, folder: Path) -> list[str]:
     """Rewrites the samples in `folder`, and gives notes on what was transposed."""
     if not (config.expected_data or (config.reference_model and config.may_transpose)):
@@ -45,22 +60,28 @@ def conform(config: Config, converted: Path, reference: Path, folder: Path) -> l
     own = engines.of_reference(config)
     is_same_format = own is not None and own.engine == config.engine
     may_transpose = config.may_transpose and (bool(turned) or not is_same_format)
-    notes = {
-        f"the converted model has the channels of {name} elsewhere, so that input was transposed": None
-        for name in turned
-    }
+    notes = [
+        f"the converted model has the channels of {name} elsewhere, so that input was transposed" for name in turned
+    ]
     for position, (name, series) in enumerate(tensors.open_folder(reference / "expected").items()):
+        usual = None
         for sample, wanted in enumerate(series):
             file = tensors.sample_file(folder, position, sample)
             values = before = tensors.whole(tensors.open_npy(file))
+            if may_transpose:
+                batched = (1,) * (values.ndim - len(wanted.shape)) + wanted.shape
+                if sample == 0:
+                    usual = layouts.order(values.shape, batched) or cube_order(values, wanted, bool(turned))
+                    if usual:
+                        shapes = f"from {show_shape(values.shape)} to {show_shape(wanted.shape)}"
+                        notes.append(f"{name} was transposed {shapes}, by the axes {show_shape(usual)}")
+                axes = usual or layouts.order(values.shape, batched)
+                values = values.transpose(axes) if axes and len(axes) == values.ndim else values
             if config.expected_data:
                 values = in_saved_shape(values, wanted, name)
-            if may_transpose and layouts.order(values.shape, wanted.shape):
-                values = layouts.arranged(values, wanted.shape)
-                if sample == 0:
-                    notes[f"{name} was transposed from {show_shape(before.shape)} to {show_shape(wanted.shape)}"] = None
-            if config.expected_data or (not is_same_format and values.dtype.kind == wanted.dtype.kind):
-                values = tensors.as_wanted(values, wanted.dtype.name) if values.dtype != wanted.dtype else values
+            may_cast = config.expected_data or (not is_same_format and values.dtype.kind == wanted.dtype.kind)
+            if may_cast and values.dtype != wanted.dtype:
+                values = tensors.as_wanted(values, wanted.dtype.name)
             if values is not before:
                 tensors.save_npy(file, values)
-    return list(notes)
+    return notes

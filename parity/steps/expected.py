@@ -215,6 +215,7 @@ def write_computed(config: Config, folder: Path) -> Reference:
         ranges=ranges,
         open_axes={spec.name: open_axes(spec) for spec in model.inputs if open_axes(spec) and not sizes},
         shapes=sizes,
+        holds=model.holds if isinstance(model, Opaque) else None,
         signature=model.signature,
         signatures=model.signatures,
         notes=notes,

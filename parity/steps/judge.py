@@ -25,7 +25,8 @@ def excuses(
 
 def with_verdict(report: Report, run: Run, folder: Path) -> Report:
     """On the engine's outputs in this folder."""
-    precision = judged_as(run.config, records.conversion_in(run.converted), records.execution_in(folder))
+    learnt, conversion = records.reference_in(run.reference), records.conversion_in(run.converted)
+    precision = judged_as(run.config, learnt, conversion, records.execution_in(folder))
     excuser = partial(excuses, run, folder, precision)
     by_errors = outputs.judge_outputs(run.config, precision, run.reference, folder, excuser)
     report = tasks.decide(run.config, precision, run.reference, folder, replace(report, outputs=by_errors))

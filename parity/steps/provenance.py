@@ -16,8 +16,16 @@ from parity.core.workdir import Run
 REPORTED_PACKAGES = ("tensorflow", "keras", "numpy")
 
 
-def judged_as(config: Config, conversion: Conversion, execution: Execution) -> str:
+def is_coarser(learnt: Reference, conversion: Conversion, config: Config) -> bool:
+    """Whether the reference is a reduced file, and the supplied one the float model. Either loses as much as before."""
+    is_finer = conversion.holds == "fp32" or (conversion.holds == "fp16" and learnt.holds in QUANTISED)
+    return bool(config.converted_model and not config.precision and is_finer and learnt.holds not in (None, "fp32"))
+
+
+def judged_as(config: Config, learnt: Reference, conversion: Conversion, execution: Execution) -> str:
     """Whose limits apply. Unless the user asks for fp32, an engine that computes in 16 bits is allowed to."""
+    if is_coarser(learnt, conversion, config):
+        return str(learnt.holds)
     arithmetic = execution.arithmetic or ("fp16" if (conversion.precision, config.runtime) == ("fp16", "gpu") else None)
     if arithmetic and conversion.precision in ("fp32", "fp16") and config.precision != "fp32":
         return f"{arithmetic} arithmetic"
@@ -36,7 +44,10 @@ def limit_notes(run: Run, given: Listing, learnt: Reference, precision: str) -> 
     if precision.endswith("arithmetic"):
         yield f"the engine computes in {precision.split()[0]}, so the limits are those for {precision}"
     if given.corners and not corners.compares_values(Criterion(precision)):
-        yield f"at {precision} the values of corner cases are not compared, since they lie outside its scales"
+        why = "since one such input cannot tell 8-bit rounding from a fault"
+        yield f"at {precision} corner cases are checked only for NaN and infinity, {why}"
+    if is_coarser(learnt, records.conversion_in(run.converted), run.config):
+        yield f"the reference is the coarser of the two files, so the limits are those for {precision}"
     if learnt.open_axes and run.config.tf_model_file_path and not run.config.converted_model:
         fixed = ", ".join(
             f"{one.name} at {show_shape(one.shape)}" for one in given.tensors if one.name in learnt.open_axes
@@ -66,7 +77,7 @@ def provenance(run: Run) -> Report:
     files = {"reference": run.reference, "converted": run.converted / conversion.file, "actual": run.kept / "actual"}
     if run.config.converted_model:
         files["supplied"] = run.config.converted_model
-    precision = judged_as(run.config, conversion, execution)
+    precision = judged_as(run.config, learnt, conversion, execution)
     is_float_file = conversion.precision in QUANTISED and conversion.holds in ("fp32", "fp16")
     return Report(
         engine=run.config.engine,

@@ -23,6 +23,7 @@ from parity.core import model_files
 from parity.core.errors import Error
 from parity.core.keys import Config
 from parity.core.tensors import Array, Spec
+from parity.core.wording import count_of
 from parity.data import expectations, samples
 from parity.engines import _binding, _references
 from parity.sources.runnable import Opaque, attempt
@@ -30,13 +31,15 @@ from parity.steps import source, stand_in
 
 
 def as_array(value: Any) -> Array:
-    """A PyTorch tensor gives up its values only once it has left the graph and the GPU."""
-    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-    if array.dtype.kind not in "biufc":
-        raise Error(
-            f"A {type(value).__name__} of {array.dtype} is not an array of numbers; give one, or a dict of them."
-        )
-    return array
+    """A PyTorch tensor gives up its values only once it has left the graph and the GPU, and NumPy has no bfloat16."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    with contextlib.suppress(ValueError, TypeError):  # Its parts differ in size.
+        array = np.asarray(value)
+        if array.dtype.kind in "biufc":
+            return array
+    raise Error(f"This {type(value).__name__} is not an array of numbers; give one, or a dict of them by name.")
 
 
 def example_of(samples_given: Any) -> Spec:
@@ -45,6 +48,8 @@ def example_of(samples_given: Any) -> Spec:
         stack = as_array(samples_given)
         return Spec("", (None, *stack.shape[1:]), stack.dtype)
     arrays = [as_array(sample) for sample in samples_given]
+    if all(array.ndim > 1 and len(array) == 1 for array in arrays):  # They have their batch axis already.
+        arrays = [array[0] for array in arrays]
     axes = zip(*(array.shape for array in arrays), strict=False)
     return Spec("", (None, *(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)), arrays[0].dtype)
 
@@ -84,23 +89,47 @@ def results_of(function: Any, names: list[str], has_names: bool, values: list[Ar
         return called(function, function, keywords, has_names)
     training = [part for part in function.modules() if part.training]
     try:
+        for part in training:  # A module from torch.export refuses eval().
+            part.training = False
         with torch.no_grad():
             tensors = {name: torch.from_numpy(value) for name, value in keywords.items()}
-            return called(function.eval(), function.forward, tensors, has_names)
+            return called(function, function.forward, tensors, has_names)
     finally:
         for part in training:
             part.training = True
 
 
-def by_name(results: Any, outputs: Sequence[str]) -> dict[str, Any]:
-    """A dict has names of its own. A tuple takes the converted file's."""
+def flattened(results: Any) -> list[Any]:
+    """In the order in which exporters number what is nested."""
     if isinstance(results, Mapping):
+        results = list(results.values())
+    if isinstance(results, list | tuple):
+        return [leaf for part in results for leaf in flattened(part)]
+    return [] if results is None else [results]
+
+
+def has_own_names(results: Any, outputs: Sequence[str]) -> bool:
+    """Exporters keep the order of a dict's arrays and lose its keys, unless they are told the names."""
+    return isinstance(results, Mapping) and (
+        bool(results.keys() & set(outputs)) or len(flattened(results)) != len(outputs)
+    )
+
+
+def by_name(results: Any, outputs: Sequence[str]) -> dict[str, Any]:
+    if has_own_names(results, outputs):
         return {str(name): value for name, value in results.items() if value is not None}
-    listed = results if isinstance(results, list | tuple) else [results]
+    listed = flattened(results)
     if len(listed) != len(outputs):
-        counts = f"The function returns {len(listed)} arrays, and the converted model has {', '.join(outputs)}"
+        counts = (
+            f"The function returns {count_of(len(listed), 'array')}, and the converted model has {', '.join(outputs)}"
+        )
         raise Error(f"{counts}; return one for each, or a dict by name.")
     return dict(zip(outputs, listed, strict=True))
+
+
+def keeps_order(config: Config) -> bool:
+    """Whether the converted file lists its inputs and outputs as the function has them."""
+    return Path(str(config.converted_model)).suffix.lower() != ".tflite"
 
 
 def in_order(outputs: list[str]) -> list[str]:
@@ -117,13 +146,17 @@ def under_own_names(specs: list[Spec], names: list[str], config: Config) -> list
         taken = ", ".join(spec.name for spec in specs)
         raise Error(f"The inputs given are {', '.join(names)}, but the converted model takes {taken}; give each one.")
     places = _binding.bind({name: [] for name in names}, offered, config.converted_inputs, "CONVERTED_INPUTS")
-    return [replace(specs[at], name=name) for name, at in zip(names, places, strict=True)]
+    pairs = list(zip(places, names, strict=True))
+    if keeps_order(config) and not config.converted_inputs:
+        pairs.sort()
+    return [replace(specs[at], name=name) for at, name in pairs]
 
 
 def as_reference(function: Callable[..., Any], names: list[str], config: Config) -> Opaque:
     specs, outputs = engines.load(config.engine).describe(config)
     specs = stand_in.in_layout_of_data(under_own_names(specs, names, config) if names else specs, config)
-    outputs = config.converted_outputs or in_order(outputs)
+    offered = len(outputs)
+    outputs = config.converted_outputs or (outputs if keeps_order(config) else in_order(outputs))
     call = partial(results_of, function, [spec.name for spec in specs], bool(names))
 
     def try_out(values: list[Array]) -> list[Array]:
@@ -138,8 +171,10 @@ def as_reference(function: Callable[..., Any], names: list[str], config: Config)
         results = by_name(call(values), outputs)
         return [expectations.as_computed(as_array(results[name])) for name in returned]
 
-    is_ordered = len(returned) > 1 and not isinstance(first, Mapping)
+    is_ordered = len(returned) > 1 and not has_own_names(first, outputs)
     notes = [f"the function's results were taken to be {', '.join(returned)}, in that order"] if is_ordered else []
+    if len(returned) < offered:
+        notes.append(f"the function gives {len(returned)} of the {offered} outputs; the others were not judged")
     return _references.chosen(replace(model, outputs=returned, run=run, notes=notes), config)
 
 

@@ -20,6 +20,7 @@ from parity.core.records import Report
 from parity.core.workdir import Run
 from parity.steps import convert, judge, reference
 from parity.steps import run as run_step
+from parity.steps.provenance import provenance
 
 NO_LIMIT = 10**9  # run_device.sh keeps its own time limits
 
@@ -89,8 +90,8 @@ def other_run(run: Run, given: config.Given, same_conversion: bool = False) -> I
 def probe(run: Run, given: config.Given) -> Report:
     """The report of the chain under other settings."""
     try:
-        with other_run(run, given) as other:
-            return judge.judge(other)
+        with other_run(run, given) as other:  # At fp32 a reference file meets itself, and is meant to.
+            return judge.with_verdict(provenance(other), other, other.actual)
     except Error as problem:
         return Report(message=str(problem))
 

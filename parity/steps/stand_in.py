@@ -38,18 +38,33 @@ def named_in(entry: Source, config: Config) -> list[str]:
     return files.names_in(entry)
 
 
+def paired_with_saved(
+    outputs: list[str], aliases: dict[str, list[str]], saved: list[str], config: Config
+) -> dict[str, str]:
+    """For each output that was saved, the name under which it was."""
+    if set(saved) < set(outputs):
+        return {name: name for name in outputs if name in saved}
+    wanted = {name: aliases.get(name, []) for name in outputs}
+    try:
+        places = _binding.bind(wanted, [[name] for name in saved], config.converted_outputs, "CONVERTED_OUTPUTS")
+    except Error:
+        raise Error(
+            f"EXPECTED_DATA holds {', '.join(saved)}; save them under the outputs' names: {', '.join(outputs)}."
+        ) from None
+    return {name: saved[at] for name, at in zip(outputs, places, strict=True)}
+
+
 def saved_outputs(
-    outputs: list[str], aliases: dict[str, list[str]], count: int, config: Config
+    inputs: list[str], outputs: list[str], aliases: dict[str, list[str]], count: int, config: Config
 ) -> dict[str, list[Tensor]]:
     """Each output's samples. Those that EXPECTED_DATA leaves out are not judged."""
     entries = config.expected_data or []
     if len(entries) == 1 and entries[0] and (saved := named_in(entries[0], config)):
+        saved = [name for name in saved if name in outputs or name not in inputs]  # One file may hold both.
         if not (config.original or config.tf_output_node):  # The engine's outputs are then paired with these names.
             return {name: expectations.samples_of(entries[0], name, count, config) for name in saved}
-        wanted = {name: aliases.get(name, []) for name in outputs}
-        places = _binding.bind(wanted, [[name] for name in saved], config.converted_outputs, "CONVERTED_OUTPUTS")
-        paired = zip(outputs, places, strict=True)
-        return {name: expectations.samples_of(entries[0], saved[at], count, config) for name, at in paired}
+        paired = paired_with_saved(outputs, aliases, saved, config)
+        return {name: expectations.samples_of(entries[0], own, count, config) for name, own in paired.items()}
     if len(outputs) > 1 and not config.tf_output_node and not all(entry.name for entry in entries if entry):
         example = ":".join(f"{name}=FILE" for name in outputs)
         raise Error(
@@ -82,7 +97,8 @@ def write_stand_in(config: Config, folder: Path) -> Reference:
     if config.expected_data:
         if unfed := [feed.spec.name for feed in plan.feeds if not feed.real]:
             raise Error(f"EXPECTED_DATA belongs to given inputs, but INPUT_DATA has none for {unfed[0]}; add them.")
-        saved = saved_outputs(outputs, aliases, given, config)
+        expectations.refuse_unclear_order([*(config.input_data or []), *config.expected_data])
+        saved = saved_outputs([spec.name for spec in specs], outputs, aliases, given, config)
         write_saved(saved, plan, folder / "expected")
         if len(saved) < len(outputs):
             notes = [f"EXPECTED_DATA covers {len(saved)} of the {len(outputs)} outputs; the others were not judged"]

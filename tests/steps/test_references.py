@@ -255,3 +255,59 @@ def test_one_tensor_under_two_names(judged, tmp_path):
     module.call = twice
     file = tflite(module, tmp_path / "twice.tflite")
     assert verdicts(judged(tmp_path / "twice", CONVERTED_MODEL=file)) == {"a": "pass", "b": "pass"}
+
+
+def test_drawing_more_samples_does_not_make_a_file_its_own_proof(judged, tmp_path):
+    def classify(x):
+        return tf.nn.softmax(3 * x @ weights(6, 5))
+
+    judged(save_function(tmp_path / "net", classify, x=[1, 6]), PRECISION="int8")
+    quantised = judged.converted / "model.tflite"
+    assert verdicts(judged("", REFERENCE_MODEL=quantised)) == {"PartitionedCall": "inconclusive"}
+    floating = lite(tmp_path / "float.tflite", classify, (1, 6))
+    assert verdicts(judged("", REFERENCE_MODEL=quantised, CONVERTED_MODEL=floating)) == {"PartitionedCall": "pass"}
+    assert judged.report.judged_as == "int8"
+
+
+def test_a_quantisation_that_leaves_all_float_shows_nothing(against):
+    assert against("first.onnx", "KEEP_FLOAT=*").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("kernel", "verdict"), [(KERNEL, "pass"), (KERNEL[::-1], "fail")])
+def test_an_output_with_as_many_channels_as_rows(against, tmp_path, kernel, verdict):
+    reference = channels_first(tmp_path / "cube.onnx", size=(5, 5))
+    converted = lite(tmp_path / "cube.tflite", lambda image: channels_last(image, kernel), (1, 5, 5, 3))
+    assert against(reference, f"CONVERTED_MODEL={converted}").verdict == verdict
+
+
+def test_files_whose_numbers_lack_leading_zeros(judged, files, tmp_path):
+    inputs = np.random.default_rng(0).uniform(-1, 1, (12, 8, 10, 3)).astype("f4")
+    as_folder(tmp_path / "x", inputs)
+    as_folder(tmp_path / "y", channels_last(inputs).numpy())
+    np.save(tmp_path / "x.npy", inputs)
+    keys = {"CONVERTED_MODEL": files / "last.tflite", "EXPECTED_DATA": "y"}
+    assert verdicts(judged("", INPUT_DATA="x", **keys)) == {"y": "pass"}
+    with pytest.raises(Error, match=r"10.npy comes too early"):
+        judged("", INPUT_DATA="x.npy", **keys)
+
+
+def test_one_npz_with_the_inputs_and_some_outputs(judged, tmp_path):
+    module, (left, right) = Pair(), np.random.default_rng(0).normal(size=(2, 6, 4)).astype("f4")
+    np.savez(tmp_path / "all.npz", left=left, right=right, zeta=module(right=right, left=left)["zeta"])
+    keys = {"CONVERTED_MODEL": tflite(module, tmp_path / "pair.tflite"), "INPUT_DATA": "all.npz"}
+    for original in "", "pair":
+        assert verdicts(judged(original, EXPECTED_DATA="all.npz", **keys)) == {"zeta": "pass"}
+        assert "covers 1 of the 2 outputs" in " ".join(judged.report.notes)
+
+
+def test_mnn_takes_one_signature(judged, tmp_path):
+    file = two_signatures(tmp_path / "net", 1.0).with_suffix(".tflite")
+    with pytest.raises(Error, match="MNN takes one signature"):
+        judged("", REFERENCE_MODEL=file, ENGINE="mnn", SIGNATURE="score")
+
+
+def test_a_file_of_another_signature_is_refused(judged, tmp_path):
+    model = two_signatures(tmp_path / "net", 1.0)
+    (tmp_path / "one.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(model), ["encode"]).convert())
+    with pytest.raises(Error, match="holds only the original's signature encode"):
+        judged(model, CONVERTED_MODEL="one.tflite", SIGNATURE="score")
