@@ -19,7 +19,7 @@ DRAWS = 4  # from each list of special values
 LIMIT = 1e-3  # of an element, or of the output's usual size if that is larger
 
 
-def engine_function(engine, file, count):
+def engine_function(engine, file, conversion):
     """Runs the converted file through the engine's own interface, with none of Parity's code."""
     if engine == "litert":
         from ai_edge_litert.interpreter import Interpreter
@@ -40,7 +40,7 @@ def engine_function(engine, file, count):
         return lambda values: session.run(None, {f"x{at}:0": value for at, value in enumerate(values)})[0]
     import MNN
 
-    module, expr = MNN.nn.load_module_from_file(file, [f"x{at}" for at in range(count)], []), MNN.expr
+    module, expr = MNN.nn.load_module_from_file(file, conversion.inputs, conversion.outputs), MNN.expr
 
     def on_mnn(values):
         fed = [expr.const(x, list(x.shape), expr.NHWC, expr.float if x.dtype.kind == "f" else expr.int) for x in values]
@@ -89,7 +89,7 @@ def disagreement(reference, engine, values, usual, rounding):
 def outcome(name, engine, scratch, draw):
     import tensorflow as tf
 
-    from parity.core import tensors
+    from parity.core import records, tensors
     from parity.core.errors import Error
     from tests.bench.ops import OPS, ROUNDING
     from tests.support import in_process, nets
@@ -104,7 +104,7 @@ def outcome(name, engine, scratch, draw):
         run, report = in_process.validated(scratch, model, ENGINE=engine, SEED=draw, TF_OUTPUT_NODE="y")
     except Error as problem:
         return {"verdict": "unsupported", "message": str(problem)}
-    direct = engine_function(engine, report.files["converted"], len(inputs))
+    direct = engine_function(engine, report.files["converted"], records.conversion_in(run.converted))
     usual = np.median(abs(tensors.load_sample(run.reference / "expected", 0)[0].astype(float))) or 1e-3
     specs = [(shape, dtype.as_numpy_dtype) for shape, dtype in given]
     differs = partial(disagreement, function, direct, usual=np.nan_to_num(usual), rounding=ROUNDING.get(name, 0))

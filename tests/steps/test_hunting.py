@@ -16,7 +16,7 @@ ROW, INDICES = {"x": [1, 16]}, {"a": ([1, 6], tf.int32)}
 
 
 def guarded_log(x):
-    return tf.where(tf.not_equal(x, 0.0), tf.math.log(tf.abs(x)), tf.zeros_like(x))
+    return tf.where(tf.not_equal(x, 0.0), tf.math.log(tf.abs(x)), tf.zeros_like(x), name="odd")
 
 
 def scatter(at, values):
@@ -56,6 +56,12 @@ def test_the_op_that_is_wrong_beyond_the_range_is_named(parity, tmp_path):
     model = one_function(tmp_path / "g.pb", lambda x: 2 * tf.math.softplus(tf.abs(x), name="odd"), **ROW)
     ended = parity(f"TF_MODEL_FILE_PATH={model}")
     assert ended.verdict == "inconclusive" and "odd" in ended.report["message"]
+
+
+def test_the_op_that_is_wrong_at_a_corner_is_located(parity, tmp_path):
+    model = one_function(tmp_path / "g.pb", guarded_log, **ROW)
+    report = parity(f"TF_MODEL_FILE_PATH={model}", "ENGINE=onnx", target="locate").report
+    assert report["verdict"] == "fail" and "odd" in report["culprit"]["nodes"]
 
 
 def test_a_threshold_of_the_graph_is_met_exactly(judged, tmp_path):

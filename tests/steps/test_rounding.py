@@ -1,11 +1,15 @@
 """What the model itself shows to be rounding passes, and a fault of the same size does not."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from parity.engines import mnn
 from tests.support.arrays import normal
 from tests.support.graphs import converted, one_function, save_function, tflite
+from tests.support.harness import EXAMPLE
 
 snap = tf.quantization.fake_quant_with_min_max_args
 
@@ -125,3 +129,12 @@ def test_a_few_sure_choices_do_not_settle_int8(judged, tmp_path):
 
     output = judged(one_function(tmp_path / "g.pb", classify, x=[1, 20]), PRECISION="int8")["y"]
     assert output["verdict"] == "pass" and judged.report.samples >= 160
+
+
+@pytest.mark.parametrize(("keys", "judged_as"), [({"PRECISION": "fp16"}, "fp16 arithmetic"), ({}, "fp32")])
+def test_the_limit_follows_what_the_engine_computes_in(judged, monkeypatch, keys, judged_as):
+    """Only the processor's name is an ARM core's here, and not its arithmetic."""
+    monkeypatch.setattr(mnn, "platform", SimpleNamespace(machine=lambda: "aarch64"))
+    output = judged(EXAMPLE, ENGINE="mnn", SAMPLES=8, **keys)["probabilities"]
+    assert (judged.report.judged_as, output["limit"]) == (judged_as, 0.1 if keys else 0.001)
+    assert any("computes in fp16" in note for note in judged.report.notes) == bool(keys)
