@@ -73,11 +73,11 @@ def leaving_no_trace() -> Iterator[None]:
 
 
 def can_stay_in_process(settings: keys.Config) -> bool:
-    """That spares importing TensorFlow twice more. Only a child can be held to a time limit."""
+    """That spares importing TensorFlow twice more. Only a child has a time limit, and imports code afresh."""
     if settings.reference_model:
         return python_function.stands_for_one(settings.reference_model)
     has_other_keras = "keras" in sys.modules and sys.modules["keras"].backend.backend() != "tensorflow"
-    return "tensorflow" in sys.modules and not has_other_keras and not settings.timeout
+    return "tensorflow" in sys.modules and not has_other_keras and not (settings.timeout or settings.custom_objects)
 
 
 def run_chain(config: str, assignments: list[str], locate: bool) -> Result:
@@ -107,11 +107,11 @@ def validate(
 
     A problem is not raised: it gives the verdict `error`.
     """
-    scratch = Path(tempfile.mkdtemp(prefix="parity-"))
+    scratch, file = Path(tempfile.mkdtemp(prefix="parity-")), os.fspath(config or os.devnull)
     try:
         inputs = arguments.by_input(inputs, model)
-        with leaving_no_trace(), arguments.as_assignments(model, inputs, settings, scratch) as assignments:
-            result = run_chain(os.fspath(config or os.devnull), assignments, locate)
+        with leaving_no_trace(), arguments.as_assignments(model, inputs, file, settings, scratch) as assignments:
+            result = run_chain(file, assignments, locate)
         if isinstance(inputs, list) and result.coverage and len(result.coverage.shapes) > 1:
             names = ", ".join(result.coverage.shapes)
             raise Error(f"A list holds the samples of one input, but the model takes {names}; give a dict or a tuple.")

@@ -68,6 +68,15 @@ def test_a_list_of_samples_may_differ_in_size():
     assert (result.verdict, result.coverage.shapes) == ("pass", {"x": [[1, 1, 4], [1, 8, 4]]})
 
 
+def test_a_keras_model_keeps_its_layers_names_and_its_outputs_numbers():
+    x = keras.Input((4,))
+    hidden = keras.layers.Dense(3, name="hidden")(x)
+    model = keras.Model(x, [keras.layers.Dense(2, name=name)(hidden) for name in "vu"])
+    converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    parity.validate(model, converted_model=converted).assert_passed()
+    assert [output.name for output in parity.validate(model, tf_output_node="hidden").outputs] == ["hidden"]
+
+
 def test_a_call_leaves_nothing_behind(tmp_path, capfd, monkeypatch):
     monkeypatch.delenv("KERAS_BACKEND", raising=False)
     model, environment = with_lambda(keras), dict(os.environ)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.core import model_files, tensors, values
+from parity.core import config, model_files, tensors, values
 from parity.core.errors import Error
 from parity.core.keys import KEYS
 from parity.core.variables import refuse_near_miss
@@ -94,13 +94,15 @@ def setting(key: str, value: Any, scratch: Path) -> str:
         return data_text(value, scratch / key)
     if key == "CONVERTED_MODEL" and not is_text(value):
         return saved_model_file(value, scratch)
+    if KEYS[key].parse is values.path and not is_text(value):
+        raise Error(f"{key.lower()} takes a path, and not a {type(value).__name__}.")
     if KEYS[key].parse is values.words and not is_text(value):
         return shlex.join(map(str, value))
     return text_of(value, ":" if key in ONE_PER_TENSOR else ",")
 
 
 @contextlib.contextmanager
-def original(model: Any, inputs: Any, given: dict[str, str], scratch: Path) -> Iterator[dict[str, str]]:
+def original(model: Any, inputs: Any, given: config.Given, scratch: Path) -> Iterator[dict[str, str]]:
     """The key that names the model."""
     if model is None:  # A config names it, or saved values stand in.
         yield {}
@@ -111,32 +113,38 @@ def original(model: Any, inputs: Any, given: dict[str, str], scratch: Path) -> I
         yield {"TF_MODEL_FILE_PATH": str(folder)}
     elif not callable(model):
         raise Error(f"The model is a {type(model).__name__}; give a path, a Keras model, a tf.Module or a function.")
-    elif not given.get("CONVERTED_MODEL"):
+    elif not config.is_set("CONVERTED_MODEL", given):
         raise Error("Parity converts TensorFlow's models only; export this one, and give the file as converted_model.")
     else:
         with python_function.registered(model, inputs, scratch) as file:
             yield {"REFERENCE_MODEL": str(file)}
 
 
-def exported(model: Any, inputs: Any, given: dict[str, str], scratch: Path) -> Path | None:
+def exported(model: Any, inputs: Any, given: config.Given, scratch: Path) -> Path | None:
     from parity.sources import in_memory
 
     if not in_memory.is_tensorflow(model):
         return None
     examples = python_function.examples(inputs)
-    in_memory.export(model, examples, given.get("SIGNATURE"), scratch / "model")
+    in_memory.export(model, examples, config.build(given), scratch / "model")
     return scratch / "model"
 
 
 @contextlib.contextmanager
-def as_assignments(model: Any, inputs: Any, settings: dict[str, Any], scratch: Path) -> Iterator[list[str]]:
+def as_assignments(model: Any, inputs: Any, file: str, settings: dict[str, Any], scratch: Path) -> Iterator[list[str]]:
+    """`file` is the config, which they override."""
     if inputs is not None:
         if settings.get("input_data") is not None:
             raise Error("The samples are given twice, as inputs and as input_data; leave one out.")
         settings = settings | {"input_data": inputs}
-    given = {key.upper(): setting(key.upper(), value, scratch) for key, value in settings.items() if value is not None}
+    typed = [
+        f"{key.upper()}={setting(key.upper(), value, scratch)}" for key, value in settings.items() if value is not None
+    ]
+    given: config.Given = {}
+    config.read(file, typed, given)
     usual = {"BUILD_DIR": str(scratch / "build")}
     if model is not None and not is_text(model):
         usual["MODEL_TAG"] = getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__)
+    usual = {key: value for key, value in usual.items() if not config.is_set(key, given)}
     with original(model, settings.get("input_data"), given, scratch) as naming:
-        yield [f"{key}={value}" for key, value in (usual | given | naming).items()]
+        yield typed + [f"{key}={value}" for key, value in (usual | naming).items()]

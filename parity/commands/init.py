@@ -23,8 +23,8 @@ ADVICE = """
 # The range that the model was trained on; -1,1 if not set.
 #INPUT_RANGE=0,255
 
-# litert, mnn, paddle, mace, onnx or mpspdz.
-ENGINE={engine}
+# litert, mnn, paddle, mace, onnx or mpspdz. If not set, it follows the suffix of your files, and is otherwise litert.
+#ENGINE=mnn
 # The cpu, gpu or dsp of a phone or board; this machine if not set.
 #RUNTIME=cpu
 # fp32, fp16, int8, dynamic or int16.
@@ -69,7 +69,6 @@ def init(file: str, *assignments: str) -> None:
         with start.opened(os.devnull, *(f"{key}={value}" for key, value in typed.items())) as run:
             if is_file:
                 setup.install(run.config.engine, None)
-            engine = run.config.engine
             process.call_logged(process.command_for(describe, run.folder), "Reading the model")
             path = os.path.relpath(str(run.config.original), Path(file).absolute().parent)
             declared = (run.folder / "lines").read_text(encoding="utf-8")
@@ -85,7 +84,5 @@ def init(file: str, *assignments: str) -> None:
             "# The file to judge against it. Without one, set PRECISION, ENGINE or RUNTIME below.\n#CONVERTED_MODEL=\n"
         )
     Path(file).parent.mkdir(parents=True, exist_ok=True)
-    Path(file).write_text(
-        f"{head}\n{declared}{ADVICE.format(engine=engine)}", encoding="utf-8", errors="surrogateescape"
-    )
+    Path(file).write_text(f"{head}\n{declared}{ADVICE}", encoding="utf-8", errors="surrogateescape")
     print(f"Wrote {file}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from parity.core import disk, records
@@ -54,6 +55,17 @@ def model_hash(config: Config) -> str:
     if path.is_dir():
         return disk.sha256(*(file for part in SAVED_MODEL_PARTS for file in sorted(path.glob(part)) if file.is_file()))
     return disk.sha256(path)
+
+
+def code_files(file: Path) -> list[Path]:
+    """A Python file, and the modules and packages beside it that it may import, directly or through them."""
+    found = [file]
+    for one in found:
+        lines = re.findall(r"(?m)^\s*(?:from|import) .*", one.read_text(errors="replace")) if one.is_file() else []
+        for name in dict.fromkeys(re.findall(r"\w+", " ".join(lines))):
+            beside = [*file.parent.glob(f"{name}.py"), *sorted(file.parent.glob(f"{name}/**/*.py"))]
+            found += [other for other in beside if other not in found]
+    return found
 
 
 def converted_files(converted: Path) -> dict[str, Path]:

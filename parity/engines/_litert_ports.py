@@ -75,7 +75,9 @@ class Port:
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.names[0], self.shape, np.dtype("float32") if self.scale else self.dtype)
+        if self.scale:
+            return Spec(self.names[0], self.shape, np.dtype("float32"), span=self.span)
+        return Spec(self.names[0], self.shape, self.dtype)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -173,7 +175,8 @@ def clipping_notes(ins: list[Port], reference: Path) -> list[str]:
             for port, values in zip(ins, tensors.load_sample(reference / "inputs", at), strict=True):
                 if port.scale and values.dtype.kind == "f":
                     low, high = port.span
-                    if values.min() < low - 1.5 * port.scale or values.max() > high + 1.5 * port.scale:
+                    slack = 1.5 * (high - low) / 255  # An int16 step is too fine to be worth a note.
+                    if values.min() < low - slack or values.max() > high + slack:
                         clipped = f"{port.names[0]} was clipped to what the converted model takes"
                         notes[f"{clipped}; check INPUT_RANGE={low:.4g},{high:.4g}"] = None
     return list(notes)

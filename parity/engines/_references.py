@@ -44,7 +44,7 @@ def from_tflite(path: Path, config: Config) -> Opaque:
     quantised = [port for port in ins if port.scale]
     return Opaque(
         runs_on="LiteRT",
-        inputs=[replace(port.spec, span=port.span if port.scale else None) for port in ins],
+        inputs=[port.spec for port in ins],
         outputs=[port.names[0] for port in outs],
         run=run,
         aliases={port.names[0]: port.names[1:] for port in ins + outs},

@@ -32,6 +32,7 @@ SHOWS = "tensors"
 REQUANTISES = True  # When it loads a file, it quantises the weights of a float op between two quantised ones.
 FILE = "model.onnx"
 OPSET = 17
+OTHER_WIDTHS = {("int32", "int64"), ("float32", "float16")}  # PyTorch counts in int64, and its half() takes float16.
 # How a tensor that is stored outside starts: field 13, an entry whose key is "location", and its value's length.
 EXTERNAL_DATA = rb"(?s)\x6a[\x80-\xff]?.\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
@@ -129,10 +130,7 @@ def bound(loaded: Any, config: Config, converted: Path, reference: Path) -> tupl
     def fitted(values: Array, spec: Spec) -> Array:
         if not config.may_transpose:
             return values
-        if (values.dtype.name, spec.dtype.name) == (
-            "int32",
-            "int64",
-        ):  # LiteRT counts in the one, PyTorch in the other.
+        if (values.dtype.name, spec.dtype.name) in OTHER_WIDTHS:
             values = values.astype(spec.dtype)
         return layouts.arranged(values, spec.shape)
 

@@ -32,6 +32,6 @@ def answers(report: Report) -> Answers:
     if report.culprit or report.fp32_verdict == "pass":  # Something better than a guess is known.
         for guess in GUESSES:
             cause = cause.replace(f"{guess} ", "").replace(guess, "").strip()
-    if report.culprit and report.culprit.title not in cause:
+    if report.culprit and not re.search(rf"(?<!\S){re.escape(report.culprit.title)}[ .]", cause):
         cause = f"The layer {report.culprit.title} {findings.what_is_wrong(report.culprit)}. {cause}".strip()
     return Answers(report.verdict, what, cause, report.next_command or "")

@@ -11,7 +11,7 @@ from parity.core.fields import ABSENT
 from parity.core.records import Output, Report
 from parity.core.scores import BY_ACCURACY, BY_DETECTIONS
 from parity.core.variables import MODEL_KEYS
-from parity.core.wording import number, printable, verdict_word
+from parity.core.wording import count_of, number, printable, verdict_word
 from parity.report import commands, findings, scores
 from parity.report.answers import answers
 
@@ -35,7 +35,9 @@ def title(report: Report) -> str:
     where = "this machine's GPU" if settings.get("BACKEND", "cpu").lower() != "cpu" else "local"
     if device:
         where = " ".join(filter(None, [f"{report.runtime} of", device.model, device.serial, f"({device.abi})"]))
-    ran = f"{name} on {report.versions['engine']}, {report.precision}, {where}, {report.samples} samples"
+    ran = (
+        f"{name} on {report.versions['engine']}, {report.precision}, {where}, {count_of(report.samples or 0, 'sample')}"
+    )
     if "supplied" in (files := report.files or {}):
         return f"{ran}: judging {commands.nearby(files['supplied'])}, which you supplied"
     return f"{ran}: judging {commands.nearby(files.get('converted', 'a model'))}, which Parity converted"
@@ -90,7 +92,8 @@ def lines(report: Report, file: Path | None) -> Iterator[str]:
     yield from aligned(rows(report.outputs))
     yield from (f"  ({line})" for line in legend(report.outputs))
     yield from details(report.outputs)
-    if report.coverage and (folder := (report.files or {}).get("worst_input")):
+    has_saved_outputs = "EXPECTED_DATA" in (report.settings or {})  # They would not belong to that one input.
+    if report.coverage and not has_saved_outputs and (folder := (report.files or {}).get("worst_input")):
         inputs = [commands.nearby(f"{folder}/{position}.npy") for position in range(len(report.coverage.shapes))]
         yield f"worst input: {shlex.quote('INPUT_DATA=' + ':'.join(inputs))}"
     if times := report.latency_ms:

@@ -11,9 +11,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from parity.core import disk
 from parity.core.errors import Error, gist
+from parity.core.keys import Config
 from parity.core.tensors import Spec
 from parity.sources import keras
+from parity.sources.tensorflow import ALIASES
 
 Examples = dict[str, Spec] | list[Spec] | None
 Call = Callable[[list[Any]], Any]
@@ -76,18 +79,27 @@ def from_function(function: Any, examples: Examples) -> tuple[Call, list[Any]]:
     return call, [leaf for leaf in leaves if isinstance(leaf, tf.TensorSpec)]
 
 
-def from_keras(model: Any, examples: Examples) -> tuple[Call, list[Any]]:
+def network_of(model: Any) -> keras.Network | None:
+    """A subclassed Keras model has none."""
+    package = keras_package(model)
+    if not (package and (getattr(model, "_functional", None) or getattr(model, "_nodes_by_depth", None))):
+        return None
+    return keras.of_keras3(model) if package == "keras" else keras.of_keras2(model)
+
+
+def from_network(model: Any, network: keras.Network, config: Config) -> tuple[Call, list[Any]]:
     """The inputs and outputs bear the names that they have in a saved Keras file."""
-    has_graph = bool(getattr(model, "_functional", None) or getattr(model, "_nodes_by_depth", None))
-    network = (keras.of_keras3 if keras_package(model) == "keras" else keras.of_keras2)(model) if has_graph else None
-    if not network:
-        return from_examples(model, examples)
+    is_cut = config.tf_input_node or config.tf_output_node
+    chosen = keras.by_layer(network, config.tf_input_node, config.tf_output_node) if is_cut else None
+    ins, outs = chosen or (keras.named(network.inputs), keras.named(network.outputs))
+    structure = list(ins.values()) if chosen else network.inputs
+    part = network.between(structure, list(outs.values()), name=model.name) if chosen else model
 
     def call(values: list[Any]) -> Any:
-        results = model(tf.nest.pack_sequence_as(network.inputs, values), training=False)
-        return dict(zip(keras.named(network.outputs), tf.nest.flatten(results), strict=True))
+        results = part(tf.nest.pack_sequence_as(structure, values), training=False)
+        return dict(zip(outs, tf.nest.flatten(results), strict=True))
 
-    return call, [tf.TensorSpec(one.shape, one.dtype, name) for name, one in keras.named(network.inputs).items()]
+    return call, [tf.TensorSpec(one.shape, one.dtype, name) for name, one in ins.items()]
 
 
 def function_of(module: Any, signature: str | None) -> Any:
@@ -111,9 +123,12 @@ def named(results: Any) -> dict[str, Any]:
     return {f"output_{at}": result for at, result in enumerate(tf.nest.flatten(results))}
 
 
-def export(model: Any, examples: Examples, signature: str | None, folder: Path) -> None:
-    if keras_package(model):
-        call, specs = from_keras(model, examples)
+def export(model: Any, examples: Examples, config: Config, folder: Path) -> None:
+    network, signature = network_of(model), config.signature
+    if network:
+        call, specs = from_network(model, network, config)
+    elif keras_package(model):
+        call, specs = from_examples(model, examples)
     else:
         call, specs = from_function(model if is_function(model) else function_of(model, signature), examples)
     # A signature's inputs need names that differ, and that a graph allows.
@@ -128,3 +143,6 @@ def export(model: Any, examples: Examples, signature: str | None, folder: Path) 
     except Exception as problem:  # Tracing runs the user's code, which may raise anything.
         remedy = "check the inputs' shapes, or give a plain Python function and converted_model"
         raise Error(f"TensorFlow cannot trace this model: {gist(problem)}; {remedy}.") from problem
+    if network:
+        (folder / ALIASES).parent.mkdir(exist_ok=True)
+        disk.write_json(folder / ALIASES, keras.output_aliases(network))

@@ -177,23 +177,29 @@ def traced(part: Any, specs: list[Spec], outputs: list[str]) -> Model:
     return Model(specs, outputs, run, running, freeze, aliases, export)
 
 
-def load(path: Path, config: Config) -> Model:
-    network = read(path, config)
+def by_layer(network: Network, asked_in: list[str] | None, asked_out: list[str] | None) -> tuple[Any, Any] | None:
+    """The inputs and the outputs by name. None if some of those asked for are no layers, but nodes of the graph."""
     ins, outs = named(network.inputs), named(network.outputs)
     layers = {layer_of(tensor): tensor for tensor in network.results} | ins | outs
-    aliases = {}
-    if not isinstance(network.outputs, dict):  # Keras 3's own export numbers them, and so a converted file's signature.
-        aliases = {
-            name: [f"output_{at}", tensor._keras_history[0].name] for at, (name, tensor) in enumerate(outs.items())
-        }
-    by_layer = {*(config.tf_input_node or []), *(config.tf_output_node or [])} <= set(layers)
-    if by_layer:
-        ins = {name: layers[name] for name in config.tf_input_node or ins}
-        outs = {name: layers[name] for name in config.tf_output_node or outs}
+    if not {*(asked_in or []), *(asked_out or [])} <= set(layers):
+        return None
+    return {name: layers[name] for name in asked_in or ins}, {name: layers[name] for name in asked_out or outs}
+
+
+def output_aliases(network: Network) -> dict[str, list[str]]:
+    """Keras 3's own export numbers the outputs, and so does a converted file's signature."""
+    outs = {} if isinstance(network.outputs, dict) else named(network.outputs)
+    return {name: [f"output_{at}", tensor._keras_history[0].name] for at, (name, tensor) in enumerate(outs.items())}
+
+
+def load(path: Path, config: Config) -> Model:
+    network = read(path, config)
+    chosen = by_layer(network, config.tf_input_node, config.tf_output_node)
+    ins, outs = chosen or (named(network.inputs), named(network.outputs))
     specs = [spec_of(name, tensor) for name, tensor in ins.items()]
     part = network.between(list(ins.values()), list(outs.values()), name="model")
-    if not by_layer:  # The config names nodes of the graph.
+    if not chosen:
         whole = traced(part, specs, list(outs))
         return inside(whole.graph, whole.freeze, list(ins), list(outs), config)
     model = traced(part, shapes.settle_shapes(specs, config), list(outs))
-    return replace(model, aliases=aliases | model.aliases)
+    return replace(model, aliases=output_aliases(network) | model.aliases)

@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.lite.python import util as lite_util
 from tensorflow.python.framework import convert_to_constants
 
+from parity.core import disk
 from parity.core.errors import Error, NeedsSetting, gist
 from parity.core.keys import Config
 from parity.data import shapes
@@ -23,6 +24,7 @@ from parity.sources.model import Model
 v1 = tf.compat.v1
 KINDS = "a frozen GraphDef, a SavedModel folder, .keras or .h5"
 TEXT_STARTS = (b"#", b"node", b"versions", b"library", b"saved_", b"meta_")  # of a graph saved as text
+ALIASES = "assets.extra/parity_aliases.json"  # other names of the outputs, in a model that parity.validate exported
 UNSAFE_OPS = {"WriteFile", "Save", "SaveV2", "SaveSlices", "PyFunc", "PyFuncStateless", "EagerPyFunc"}
 # TensorFlow 1's freeze_graph made constants of batch norm's moving averages, but left the ops that update them.
 FROZEN_FORM = {"RefSwitch": "Switch", "AssignSub": "Sub", "AssignAdd": "Add"}
@@ -161,6 +163,8 @@ def from_saved_model(folder: Path, config: Config) -> Model:
     offered = sorted(name for name in meta.signature_def if not name.startswith("__"))
     chosen = signature_name(folder, offered, config)
     model = from_signature(folder, session, meta, chosen, config)
+    if (folder / ALIASES).exists():
+        model = replace(model, aliases=model.aliases | disk.read_json(folder / ALIASES))
     if chosen not in offered:
         return model
     return replace(model, signature=chosen, signatures=[name for name in offered if not is_twin(meta, name, chosen)])

@@ -79,7 +79,8 @@ def conform(config: Config, converted: Path, reference: Path, folder: Path) -> l
                 values = values.transpose(axes) if axes and len(axes) == values.ndim else values
             if config.expected_data:
                 values = in_saved_shape(values, wanted, name)
-            may_cast = config.expected_data or (not is_same_format and values.dtype.kind == wanted.dtype.kind)
+            may_differ_in_width = not is_same_format or values.dtype == np.float16
+            may_cast = config.expected_data or (may_differ_in_width and values.dtype.kind == wanted.dtype.kind)
             if may_cast and values.dtype != wanted.dtype:
                 values = tensors.as_wanted(values, wanted.dtype.name)
             if values is not before:

@@ -21,7 +21,7 @@ from parity.core.errors import Error
 from parity.core.keys import Config, spread_over
 from parity.core.records import Corner, Reference
 from parity.core.tensors import Array, Spec
-from parity.core.wording import show_shape
+from parity.core.wording import show_range, show_shape
 from parity.data import samples
 from parity.sources.runnable import Opaque, Runnable
 from parity.steps import corner_cases, source
@@ -51,6 +51,17 @@ def finish_inputs(folder: Path, specs: list[Spec], count: int, corners: list[Cor
     ]
     names = [spec.name for spec in specs]
     tensors.finish(folder, names, last + 1, sha256=disk.sha256(*sorted(files)), corners=corners, **facts)
+
+
+def refuse_quantised_samples(plan: samples.Plan, config: Config) -> None:
+    """The raw integers of a quantised input would be taken for real numbers, and clipped to its two ends."""
+    for feed in [] if config.tf_model_file_path else plan.feeds:
+        if feed.real and feed.spec.span and feed.spec.dtype.kind == "f":
+            (low, high), first = feed.spec.span, feed.real[0]()
+            if (first == np.rint(first)).all() and np.mean((first < low - 1) | (first > high + 1)) > 0.25:
+                takes = f"{feed.spec.name} is quantised, and stands for real numbers in {show_range(low, high)}"
+                remedy = "give samples and expected outputs as real numbers: scale * (value - zero point)"
+                raise Error(f"{takes}, but your samples look like its raw integers; {remedy}.")
 
 
 def check_shapes(names: list[str], results: list[Array], config: Config) -> None:
@@ -183,6 +194,7 @@ def model_hash(config: Config) -> str:
 def write_computed(config: Config, folder: Path) -> Reference:
     model = source.load(config)
     plan = samples.judged(model.inputs, config)
+    refuse_quantised_samples(plan, config)
     notes = plan.notes
     if isinstance(model, Opaque):
         notes += model.notes

@@ -74,7 +74,8 @@ def called(function: Callable[..., Any], code: Any, keywords: dict[str, Any], ha
     except ValueError:  # Functions written in C do not tell.
         return function(*keywords.values())
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-    if keywords.keys() <= parameters.keys() or (has_names and takes_any):
+    named = {name for name, parameter in parameters.items() if parameter.kind != parameter.POSITIONAL_ONLY}
+    if keywords.keys() <= named or (has_names and takes_any):
         return function(**keywords)
     if has_names and len(parameters) == 1 < len(keywords):
         return function(keywords)

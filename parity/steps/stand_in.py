@@ -88,9 +88,12 @@ def write_stand_in(config: Config, folder: Path) -> Reference:
         specs, outputs, aliases = model.inputs, model.outputs, model.aliases
     else:
         specs, outputs = engines.load(config.engine).describe(config)
+        if config.out_values:  # The program that printed them knew nothing of the file's range.
+            specs = [replace(spec, span=None) for spec in specs]
         specs = shapes.settle_shapes(in_layout_of_data(specs, config), config)
         outputs, aliases = config.tf_output_node or outputs, {}
     plan, notes = samples.judged(specs, config), []
+    expected.refuse_quantised_samples(plan, config)
     given, count = samples.real_count(plan.feeds), max(1, len(plan.real))
     if config.out_values and given > 1:
         raise Error(f"The expected values are one sample's, but INPUT_DATA holds {given}; give that one alone.")

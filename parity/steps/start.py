@@ -30,6 +30,11 @@ def check_engine(settings: Config) -> None:
     for name, value in settings.values_of(list(KEYS)).items():
         if value and KEYS[name].refused_elsewhere and not KEYS[name].serves(engine):
             raise Error(f"{name} would not reach ENGINE={engine}; leave it out.")
+    owner = settings.converted_model and engines.owner(settings.converted_model)
+    if owner and owner != engine and engine in engines.OWNERS.values():  # A user's own engine may take any file.
+        raise Error(
+            f"{settings.converted_model} is not a file of ENGINE={engine}; set ENGINE={owner}, or leave it out."
+        )
     if settings.engine_python and not shutil.which(settings.engine_python):
         raise Error(f"{settings.engine_python} is not a program; correct ENGINE_PYTHON.")
     checked = engines.declared(engine, "CHECKED_KEYS")  # which spares importing the engine, and NumPy with it

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from parity.core import model_files
 from parity.core.errors import Error
 from tests.support.harness import verdicts
 
@@ -49,3 +50,16 @@ def test_a_file_of_layers_that_does_not_run(judged, tmp_path):
     (tmp_path / "mine.py").write_text("import what_is_not_there")
     with pytest.raises(Error, match=r"mine.py does not run \(ModuleNotFoundError"):
         judged("m.keras", CUSTOM_OBJECTS="mine.py")
+
+
+def test_the_code_that_it_imports_counts(tmp_path):
+    sources = {
+        "layers.py": "import helper",
+        "helper.py": "from blocks.gate import K",
+        "blocks/gate.py": "",
+        "other.py": "",
+    }
+    (tmp_path / "blocks").mkdir()
+    for name, text in sources.items():
+        (tmp_path / name).write_text(text)
+    assert model_files.code_files(tmp_path / "layers.py") == [tmp_path / name for name in list(sources)[:3]]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -12,6 +13,7 @@ from parity.core import records
 from parity.core.errors import Error
 from parity.core.paths import HOME
 from parity.data import layouts
+from parity.engines import _onnx_session
 from parity.engines._litert_ports import interpreter
 from tests.support.graphs import Pair, save_function, tflite
 from tests.support.harness import program, verdicts
@@ -311,3 +313,23 @@ def test_a_file_of_another_signature_is_refused(judged, tmp_path):
     (tmp_path / "one.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(model), ["encode"]).convert())
     with pytest.raises(Error, match="holds only the original's signature encode"):
         judged(model, CONVERTED_MODEL="one.tflite", SIGNATURE="score")
+
+
+def test_raw_integers_for_a_quantised_input_are_refused(judged, files, tmp_path):
+    judged("", REFERENCE_MODEL=files / "last.tflite", INTEGER_IO=1)
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(-128, 128, (8, 8, 10, 3), "i1"))
+    with pytest.raises(Error, match="look like its raw integers"):
+        judged("", REFERENCE_MODEL=judged.converted / "model.tflite", INPUT_DATA="x.npy")
+
+
+def test_a_file_that_takes_and_gives_float16(judged, files, tmp_path):
+    _onnx_session.runtime()
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(files / "first.onnx")), tmp_path / "half.onnx")
+    keys = {"REFERENCE_MODEL": files / "first.onnx", "CONVERTED_MODEL": "half.onnx", "ENGINE": "onnx"}
+    assert verdicts(judged("", **keys)) == {"features": "pass"} and judged.report.precision == "fp16"
+
+
+def test_an_engine_that_does_not_fit_the_file(against, files):
+    against("first.onnx", "ENGINE=onnx", f"CONVERTED_MODEL={files / 'last.tflite'}").assert_error("set ENGINE=litert")
