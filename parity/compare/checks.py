@@ -17,7 +17,7 @@ from parity.compare.measure import measure
 from parity.core.tensors import Array, Tensor
 from parity.core.wording import count_of, number
 
-BETTER_INPUTS = "Give real INPUT_DATA or the right INPUT_RANGE, or judge an earlier tensor with TF_OUTPUT_NODE."
+BETTER_INPUTS = "Give inputs that move it (real INPUT_DATA, or the right INPUT_RANGE), or judge an earlier tensor."
 # The causes that are given for want of a better one.
 WRONG_OP = "Most likely an op is converted or computed wrongly."
 TOO_COARSE = "Either this precision is too coarse for the model, or an op is converted or computed wrongly."
@@ -44,7 +44,7 @@ def rows_named(case: Comparison, rows: Rows) -> str:
 
 
 def likely_cause(case: Comparison) -> str:
-    if not case.rule.by_default:
+    if not case.rule.by_default and case.rule.name != "exact":
         return TOO_TIGHT
     return TOO_COARSE if case.rule.precision.limit > rules.FP32.limit else WRONG_OP
 
@@ -120,6 +120,22 @@ def every_part_within_the_limit(case: Comparison) -> Finding | None:
     return Finding("fail", f"{found}. {cause}", wrong)
 
 
+def within_the_limit_of_uneven_samples(case: Comparison) -> Finding | None:
+    """Their magnitude may be mostly a bias, which an engine that ignores its input gets right."""
+    rule, metrics, value = case.rule, case.metrics, case.uneven_value
+    if value <= rule.limit or not case.uneven_spread:
+        return None
+    is_rounding = rule.by_default and metrics.max_error.max() <= case.noise
+    if is_rounding and rule.precision is rules.FP32 and value <= 0.05:
+        return None
+    wrong = metrics.rms_error > rule.limit * case.uneven_spread
+    size = f"the error is {number(value, rule.limit)} times its spread (how far it moves from its mean)"
+    found = f"differs from the reference{in_samples(wrong)}: {size}, over the limit of {rule.limit:.3g}"
+    if is_rounding or (rule.by_default and value <= rule.precision.inconclusive_up_to):
+        return Finding("inconclusive", f"{found}. That may be rounding as well as a fault; give more real samples.")
+    return Finding("fail", f"{found}. {likely_cause(case)}", wrong)
+
+
 def same_class_ids(case: Comparison) -> Finding | None:
     may_differ = case.expected[0].dtype.kind == "f" and case.metrics.max_error.max() >= 0.5
     if not (case.rule.by_default and may_differ):
@@ -163,7 +179,7 @@ def clear_of_the_limit(case: Comparison) -> Finding | None:
 def reference_moves(case: Comparison) -> Finding | None:
     if not (case.stands_still or case.is_lost_in_rounding):
         return None
-    moves = "is all zeros" if case.rule.by_magnitude else f"moves by only {case.metrics.max_spread:.3g} between samples"
+    moves = f"moves by only {case.metrics.max_spread:.3g} between samples" if case.metrics.extent else "is all zeros"
     too_little = f"{moves} in the reference, too little for this precision to show a fault"
     return Finding("inconclusive", f"{too_little}. {BETTER_INPUTS}")
 
@@ -213,6 +229,7 @@ CHECKS: list[Callable[[Comparison], Finding | None]] = [
     same_class_ids,
     no_pattern,
     same_top_classes,
+    within_the_limit_of_uneven_samples,
     clear_of_the_limit,
     reference_moves,
     nearer_than_a_constant,

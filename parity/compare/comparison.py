@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from parity.compare import decisions, masks, parts, rules
+from parity.compare import decisions, masks, parts, rules, uneven
 from parity.compare.decisions import Rows
-from parity.compare.measure import Metrics, measure, typical
+from parity.compare.measure import Metrics, measure, pooled, ratio, typical
 from parity.compare.parts import Parts
 from parity.compare.rules import Criterion, Rule
 from parity.core.tensors import Tensor
@@ -32,6 +32,7 @@ class Comparison:
     parts: Parts | None = None
     rows: Rows | None = None  # of a classifier's scores or probabilities
     has_probabilities: bool = False  # those rows add up to 1
+    uneven_spread: float | None = None  # the RMS spread, if the samples differ in size
     by_rate: bool = False  # they are probabilities at reduced precision
 
     @property
@@ -46,6 +47,10 @@ class Comparison:
     @property
     def part_value(self) -> float:
         return self.parts.worst.value if self.parts else 0
+
+    @property
+    def uneven_value(self) -> float:
+        return 0 if self.uneven_spread is None else ratio(pooled(self.metrics.rms_error), self.uneven_spread)
 
     @property
     def part_limit(self) -> float:
@@ -71,7 +76,7 @@ class Comparison:
     @property
     def stands_still(self) -> bool:
         if self.rule.by_magnitude:
-            return self.metrics.extent == 0 and not self.constant
+            return (self.metrics.extent == 0 or self.uneven_spread == 0) and not self.constant
         precision = self.rule.precision
         step = max(precision.step * self.metrics.extent, precision.fixed_step) if self.is_float else 0
         return self.metrics.max_spread <= 2 * step
@@ -127,7 +132,7 @@ def compare(
     if metrics.infinite:
         actual, expected = masks.without_infinities((actual, expected))
         case = replace(case, actual=actual, expected=expected)
-    case = with_rows(case)
+    case = with_rows(replace(case, uneven_spread=uneven.rms_spread(expected) if rule.name == "auto" else None))
     if metrics.max_error.any() and metrics.magnitude.any() and math.isfinite(case.part_limit):
         case = replace(
             case, parts=parts.measure(actual, expected, metrics, precision, not rule.by_magnitude, case.by_rate)

@@ -21,7 +21,7 @@ from parity.core.tensors import Tensor, part
 
 def passing_tolerance(case: Comparison) -> float | None:
     """The least TOLERANCE under which it passes, if there is one."""
-    value = max(case.rule.value(case.metrics), case.part_value if case.rule.name == "auto" else 0)
+    value = max(case.rule.value(case.metrics), case.part_value if case.rule.name == "auto" else 0, case.uneven_value)
     limit = rules.just_enough(value, case.rule.name)
     looser = replace(case, rule=replace(case.rule, limit=limit, by_default=False))
     return limit if decide(looser).verdict == "pass" else None
@@ -36,6 +36,8 @@ def with_numbers(output: Output, case: Comparison, worst: Element) -> Output:
     metrics, value = case.metrics, case.rule.value(case.metrics)
     if case.rule.name == "auto" and case.part_value > case.rule.limit and not checks.within_the_limit(case):
         value = max(value, case.part_value)
+    if value <= case.rule.limit and case.uneven_spread:
+        value = max(value, case.uneven_value)
     return replace(
         output,
         value=value,
@@ -93,7 +95,7 @@ def notes_on_rate(name: str, case: Comparison, rows: Rows) -> Iterator[str]:
 
 
 def notes(name: str, case: Comparison, verdict: str) -> Iterator[str]:
-    if case.rule.by_magnitude and case.rule.name == "auto":
+    if case.rule.by_magnitude and case.rule.name == "auto" and case.uneven_spread is None:
         yield f"{name} is judged against its own magnitude, a weaker check, for want of several samples of one shape"
     for level in case.masks:
         yield f"{name} holds a mask of {level:.3g}, and the values beside it are judged on their own scale"

@@ -24,6 +24,9 @@ class Input:
     high: float
     varies: bool
     thresholds: Sequence[float] = ()  # constants that the graph compares something with
+    last_row: int | None = None  # of the table that it indexes
+    may_be_size: bool = False  # a large value might then fill the memory
+    wraps: bool = False  # the reference counts a negative index from the end of the table, which no user means
 
     @property
     def is_float(self) -> bool:
@@ -112,6 +115,12 @@ def repeated_indices(one: Input, random: np.random.Generator) -> Array | None:
     return one.drawn_from(one.ordinary.reshape(-1)[:2], random) if one.is_integer else None
 
 
+def whole_table(one: Input, random: np.random.Generator) -> Array | None:
+    if one.last_row is None:
+        return None
+    return random.permutation(np.rint(np.linspace(one.last_row, 0, one.ordinary.size))).reshape(one.ordinary.shape)
+
+
 def scaled_up(factor: float) -> Maker:
     def make(one: Input, random: np.random.Generator) -> Array | None:
         if not one.is_float:
@@ -123,14 +132,14 @@ def scaled_up(factor: float) -> Maker:
 
 
 def negative_integers(one: Input, random: np.random.Generator) -> Array | None:
-    if one.spec.dtype.kind != "i" or one.spec.is_mask or one.low < 0:
+    if one.spec.dtype.kind != "i" or one.spec.is_mask or one.low < 0 or one.wraps:
         return None
     signs = random.permutation(np.resize([-1, -1, 1], one.ordinary.size)).reshape(one.ordinary.shape)
     return np.asarray(signs * np.maximum(one.ordinary, 1))
 
 
 def large_integers(one: Input, random: np.random.Generator) -> Array | None:
-    if one.spec.dtype.kind not in "iu" or one.spec.is_mask or one.spec.dtype.itemsize == 1:
+    if one.spec.dtype.kind not in "iu" or one.spec.is_mask or one.spec.dtype.itemsize == 1 or one.may_be_size:
         return None
     return random.integers(LARGEST_INTEGER // 10, LARGEST_INTEGER, one.ordinary.shape)
 
@@ -149,6 +158,7 @@ CORNERS: list[tuple[Corner, Maker]] = [
     (Corner("values at the graph's own thresholds"), thresholds),
     (Corner("repeated indices"), repeated_indices),
     (Corner("zeros of both signs"), signed_zeros),
+    (Corner("indices all over the table"), whole_table),
     (Corner("values 12 times as large", beyond_range=True), scaled_up(12)),
     (Corner("values 150 times as large", beyond_range=True), scaled_up(150)),
     (Corner("negative integers", beyond_range=True), negative_integers),

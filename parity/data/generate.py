@@ -100,6 +100,9 @@ def sample(spec: Spec, span: tuple[float, float], random: np.random.Generator) -
 def companion(real: Array, spec: Spec, span: tuple[float, float] | None, random: np.random.Generator) -> Array:
     """A sample to go beside too few real ones: in their range, and partly made of one, as the model expects."""
     if not is_picture(spec) and spec.dtype.kind != "f":
+        is_flat = real.size > 1 and real.min() == real.max() and real.max() in (0, 1)
+        if is_flat and spec.dtype.kind in "iu" and not (span or spec.is_mask):
+            return real  # as a text model's token types, which index a table of two rows
         if span or real.min() == real.max() or spec.dtype.kind == "c":
             return sample(spec, span or default_span(spec), random)
         return sample(spec, (real.min().item(), real.max().item()), random)

@@ -14,6 +14,7 @@ from parity.data import generate, samples
 from parity.sources.runnable import Runnable
 
 MASK_NAME = r"(?i)(^|[^a-z])mask($|[^a-z])"
+USUAL_TOP, LARGEST_TABLE = 99, 2**20
 
 
 def with_named_masks(specs: list[Spec]) -> list[Spec]:
@@ -33,11 +34,32 @@ def trial_sample(model: Runnable, indices: list[int], config: Config) -> list[Ar
     return [np.ones_like(value) if at in indices else value for at, value in enumerate(values)]
 
 
+def takes(model: Runnable, values: list[Array], at: int, index: int) -> bool:
+    return not model.refusal([*values[:at], np.full_like(values[at], index), *values[at + 1 :]])
+
+
+def last_taken(model: Runnable, values: list[Array], at: int, taken: int, refused: int) -> int:
+    while refused - taken > 1:
+        middle = (taken + refused) // 2
+        taken, refused = (middle, refused) if takes(model, values, at, middle) else (taken, middle)
+    return taken
+
+
 def largest_index(model: Runnable, values: list[Array], at: int) -> int:
-    for top in 99, 31, 9, 3:
-        if not model.refusal([*values[:at], np.full_like(values[at], top), *values[at + 1 :]]):
-            return top
-    return 1
+    """For ordinary samples."""
+    return USUAL_TOP if takes(model, values, at, USUAL_TOP) else last_taken(model, values, at, 1, USUAL_TOP)
+
+
+def last_row(model: Runnable, values: list[Array], at: int, top: int) -> int | None:
+    """Of the table that this input indexes, given an index that it takes. None if the model refuses no index."""
+    dtype = values[at].dtype
+    most = min(LARGEST_TABLE, np.iinfo(dtype).max if dtype.kind in "iu" else np.finfo(dtype).max)
+    while top < most:
+        further = int(min(8 * top, most))
+        if not takes(model, values, at, further):
+            return last_taken(model, values, at, top, further)
+        top = further
+    return None
 
 
 def with_index_spans(model: Runnable, indices: list[int], values: list[Array]) -> list[Spec]:

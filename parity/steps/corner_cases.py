@@ -14,7 +14,8 @@ from parity.core.records import Corner
 from parity.core.tensors import Array
 from parity.data import corners, generate
 from parity.data.samples import Feed, Plan
-from parity.sources.runnable import Runnable
+from parity.sources import probing
+from parity.sources.runnable import Opaque, Runnable
 
 MAX_ELEMENTS = 2**24  # in one sample's inputs
 SAMPLES_FOR_A_RANGE = 256
@@ -57,12 +58,17 @@ def usable_results(model: Runnable, values: list[Array], usual: list[list[Array]
 
 def add(model: Runnable, plan: Plan, spans: dict[str, list[float]], folder: Path) -> list[Corner]:
     """Writes them after the plan's samples, and gives those that were kept."""
-    thresholds, inputs = model.thresholds, []
-    for feed, first in zip(plan.feeds, tensors.load_sample(folder / "inputs", 0), strict=True):
-        low, high = spans.get(feed.spec.name, (0, 0))
-        varies = not feed.fixed and low < high and np.isfinite(first).all()
-        inputs.append(corners.Input(feed.spec, first, low, high, bool(varies), thresholds))
     usual = [tensors.load_sample(folder / "expected", sample) for sample in range(min(plan.count, 8))]
+    shapes_vary = len({tuple(result.shape for result in results) for results in usual}) > 1
+    thresholds, firsts, inputs = model.thresholds, tensors.load_sample(folder / "inputs", 0), []
+    for at, (feed, first) in enumerate(zip(plan.feeds, firsts, strict=True)):
+        low, high = spans.get(feed.spec.name, (0, 0))
+        varies = bool(not feed.fixed and low < high and np.isfinite(first).all())
+        may_be_size, last_row = first.size <= 4 and (shapes_vary or first.ndim == 1 < first.size), None
+        if varies and feed.spec.span and not (feed.real or feed.span or may_be_size):
+            last_row = probing.last_row(model, firsts, at, int(high))
+        wraps = isinstance(model, Opaque) and last_row is not None
+        inputs.append(corners.Input(feed.spec, first, low, high, varies, thresholds, last_row, may_be_size, wraps))
     kept: list[Corner] = []
     seen = set()
     for corner, attempts in corners.candidates(inputs, plan.seed[0]):

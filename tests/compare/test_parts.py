@@ -137,6 +137,17 @@ def test_sentences_of_different_lengths_when_quantised(precision):
     assert judged([others[0], *sound[1:]], expected, precision).verdict == "fail"
 
 
+@pytest.mark.parametrize("precision", EVERY)
+@pytest.mark.parametrize("layout", [lambda x: x, lambda x: x.swapaxes(1, 2)])
+def test_a_bias_hides_nothing_in_samples_of_different_lengths(precision, layout):
+    def outputs(factor):
+        return [layout(factor * normal(1, words, 4, seed=words) + np.float32([1, 2, 3, 4])) for words in range(5, 15)]
+
+    assert judged([rounded(one, precision) for one in outputs(0.1)], outputs(0.1), precision).verdict == "pass"
+    assert {judged(outputs(factor), outputs(0.1), precision).verdict for factor in (0, -0.1)} == {"fail"}
+    assert judged(outputs(0), outputs(0), precision).verdict == "inconclusive"
+
+
 def test_a_part_is_not_blamed_where_the_whole_is_lost_in_rounding():
     expected = np.linspace(-47, -1, 640, dtype=np.float32) + 0.15 * normal(200, 1, 640)
     assert judged(expected + 0.015 * normal(640, seed=1), expected, "fp16").verdict == "inconclusive"

@@ -70,6 +70,32 @@ def test_a_threshold_of_the_graph_is_met_exactly(judged, tmp_path):
     assert "thresholds" in judged(model, CONVERTED_MODEL=converted(other, tmp_path / "m.tflite"))["y"]["corner"]
 
 
+@pytest.mark.parametrize(("rows", "kept"), [(30, 15), (5000, 4999)])
+def test_the_last_rows_of_a_table_are_looked_up(judged, tmp_path, rows, kept):
+    table = normal(rows, 4)
+    cut = one_function(
+        tmp_path / "cut.pb", lambda a: tf.gather(table * (np.arange(rows) < kept)[:, None], a), **INDICES
+    )
+    judged(cut)
+    shutil.copy(judged.converted / "model.tflite", "cut.tflite")
+    model = one_function(tmp_path / "g.pb", lambda a: tf.gather(table, a), **INDICES)
+    assert judged(model, CONVERTED_MODEL="cut.tflite")["y"]["verdict"] == "fail"
+    assert judged(model, ENGINE="onnx")["y"]["verdict"] == "pass"
+    onnx = shutil.copy(judged.converted / "model.onnx", "m.onnx")
+    assert judged(model)["y"]["verdict"] == "pass"
+    lite = shutil.copy(judged.converted / "model.tflite", "m.tflite")
+    # ONNX counts a negative index from the end, and LiteRT refuses it.
+    judged("", REFERENCE_MODEL=onnx, CONVERTED_MODEL=lite)
+    assert judged.report.verdict == "pass"
+
+
+def test_token_types_that_are_all_zero_stay_so(judged, tmp_path):
+    np.save("x.npy", normal(3, 1, 6, 4))
+    np.save("a.npy", np.zeros((3, 1, 6), np.int32))
+    model = one_function(tmp_path / "g.pb", lambda x, a: x + tf.gather(normal(2, 4), a), x=[1, 6, 4], **INDICES)
+    assert judged(model, INPUT_DATA="x=x.npy:a=a.npy")["y"]["verdict"] == "pass"
+
+
 def test_corners_that_the_model_cannot_compute_are_dropped(judged, tmp_path):
     assert judged(one_function(tmp_path / "g.pb", lambda x: x / tf.norm(x), **ROW))["y"]["verdict"] == "pass"
     assert all(np.isfinite(values).all() for (values,) in tensors.samples(judged.reference / "expected"))
