@@ -173,8 +173,8 @@ class Pairing:
         return len(set(prints.values()) - wrong)
 
     def trials(self, survey: Survey) -> Iterator[dict[str, Pair]]:
-        """Guesses at the first op in a stretch that went wrong."""
-        suspects = {node for layer in survey.over(self.limit) for node in layer.nodes}
+        """Guesses at the first op in a stretch that went wrong. A long stretch can hide most of a fault."""
+        suspects = {node for layer in survey.over(self.limit / 10) for node in layer.nodes}
         nodes = [name for name in self.network.visible if name in suspects and name not in survey.pairs]
         paired = {fingerprint(one.values) for one in survey.shown.values()}
         places = [place for place in self.unpaired(survey) if fingerprint(self.tensors[place].values) not in paired]
@@ -233,10 +233,10 @@ class Pairing:
 
 
 def paired(network: Network, recordings: list[Recording], limit: float) -> Survey:
-    """The survey of the first recording. Its tensors are paired on the second, on which less goes wrong."""
+    """The survey of the first recording. Its tensors are first paired on the second, on which less goes wrong."""
     pairing = Pairing(network, recordings[min(1, len(recordings) - 1)], limit)
     survey = pairing.best()
     if len(recordings) > 1:
         pairing = Pairing(network, recordings[0], limit)
-        survey = pairing.survey(survey.pairs)
+        survey = pairing.past_faults(pairing.survey(survey.pairs))
     return pairing.with_names(survey)
