@@ -22,6 +22,7 @@ from parity.steps.provenance import provenance
 DRAWS = (160, 640)  # With no change of class in 150 samples, the rate is under 2% at 95%.
 MOST_ELEMENTS = 2**25  # in all inputs and outputs of a draw
 MOST_SECONDS = 20  # that the model and the engine may need for it
+RARE = 0.02  # of the samples, as for a changed class
 SAMPLES_AT_ANOTHER_SIZE = 8
 OF_THE_FIRST_SAMPLES = ("OUTPUT_SHAPE", "LABELS", "MAX_DROP")  # keys that do not hold for joined ones
 
@@ -52,6 +53,20 @@ def is_in_doubt(report: Report) -> bool:
     return any(output.in_doubt for output in report.outputs) and not settled_fail
 
 
+def rare_excess(report: Report) -> str:
+    """A note, if all that is wrong is what calibration explains: among hundreds of samples a few exceed its ranges."""
+    failed, count = [output for output in report.outputs if output.verdict != "pass"], report.samples or 0
+    if not failed or report.judged_as not in ("int8", "int16"):
+        return ""
+    for output in failed:
+        is_rare = output.verdict == "fail" and (output.wrong_samples or count) <= RARE * count
+        is_mild = output.rule == "auto" and output.limit < (output.value or math.inf) <= 2 * output.limit
+        if not (is_rare and is_mild) or output.corner or output.cause:
+            return ""
+    found = f"{failed[0].name} was over its limit in {failed[0].wrong_samples} of {count} further generated samples"
+    return f"{found}, as a few that lie beyond the calibration are; SAMPLES={count} judges them"
+
+
 def with_more_samples(run: Run, first: Report) -> Report:
     from parity.steps import rerun
 
@@ -61,11 +76,15 @@ def with_more_samples(run: Run, first: Report) -> Report:
             break
         try:
             with rerun.other_run(run, run.given | {"SAMPLES": (str(count), [])}, same_conversion=True) as other:
-                report = adopt(run, other, judge.judge(other))
+                further = judge.judge(other)
+                if report.verdict == "pass" and (note := rare_excess(further)):
+                    report = report.with_notes(note)
+                    break
+                report = adopt(run, other, further)
         except Error as problem:
             return report.with_notes(f"more samples would have made the verdict surer, but could not be run: {problem}")
-    if report is first:
-        return first
+    if report.samples == first.samples:
+        return report
     pairs = zip(report.outputs, first.outputs, strict=True)
     outputs = [replace(output, first_draw=Errors(old.value, old.rms_error)) for output, old in pairs]
     hashes = {**(report.hashes or {}), "first_draw": (first.hashes or {})["inputs"]}

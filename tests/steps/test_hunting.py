@@ -8,6 +8,8 @@ import pytest
 import tensorflow as tf
 
 from parity.core import tensors
+from parity.core.records import Output, Report
+from parity.steps import follow_up
 from tests.support.arrays import normal
 from tests.support.graphs import converted, one_function, save_function
 from tests.support.harness import EXAMPLE
@@ -188,3 +190,9 @@ def test_a_baseline_on_other_samples_is_compared_by_its_rms_error(parity, tmp_pa
     ended = parity("PRECISION=int8", "BASELINE=same.json")
     assert ended.verdict == "pass" and "RMS errors are compared" in ended.text
     assert parity("PRECISION=int8", "BASELINE=better.json").report["cause"] == "regression"
+
+
+@pytest.mark.parametrize(("wrong", "value", "stands"), [(5, 0.41, True), (20, 0.41, False), (1, 0.9, False)])
+def test_a_pass_stands_if_few_further_samples_exceed_the_calibration_a_little(wrong, value, stands):
+    output = Output("y", (1, 256), "float32", "auto", 0.3, value, wrong_samples=wrong, verdict="fail")
+    assert bool(follow_up.rare_excess(Report(outputs=[output], samples=640, judged_as="int8"))) == stands
