@@ -7,6 +7,7 @@ TRANSPORT=ssh
 
 # ssh keeps the first value that it is given for an option, so the user's come first. Nobody can answer a prompt here,
 # and in batch mode a host whose key is unknown or has changed is refused.
+# It never returns: ssh takes the place of the child that `limit` started, so that ending the child ends ssh.
 board() {
   exec ssh ${ssh_options[@]+"${ssh_options[@]}"} -T -o BatchMode=yes -o RemoteCommand=none -o ConnectTimeout=20 \
     -o ServerAliveInterval=15 -- "$SSH_HOST" "$1"
