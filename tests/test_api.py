@@ -135,6 +135,19 @@ def test_a_function_meets_an_onnx_file_in_the_file_s_own_order(tmp_path):
     assert result.verdict == "error" and "give a dict or a tuple" in result.message
 
 
+def test_inputs_whose_names_hold_colons(tmp_path):
+    inputs = {"onnx::Sub_0": X, "onnx::Sub_1": X[::-1]}
+    file = save(
+        tmp_path / "m.onnx",
+        [helper.make_node("Sub", list(inputs), ["y"])],
+        dict.fromkeys(inputs, (1, 4)),
+        {"y": [1, 4]},
+        {},
+    )
+    result = parity.validate(np.subtract, inputs, converted_model=file)
+    assert (result.verdict, result.coverage.real) == ("pass", 8)
+
+
 def test_the_signature_of_a_module_is_that_of_the_file(tmp_path):
     module, spec = tf.Module(), [tf.TensorSpec([1, 4], name="x")]
     module.decode = tf.function(lambda x: x @ KERNEL, spec)

@@ -37,8 +37,8 @@ def saved(value: Any, place: Path) -> str:
     """One input's samples: a stack, or a list of samples that may differ in size."""
     if is_text(value):
         return os.fsdecode(value)
-    if isinstance(value, list) and not value:
-        raise Error("A list of samples is empty; give at least one.")
+    if isinstance(value, list) and (not value or is_text(value[0])):
+        raise Error("A list of samples holds one array or more; for files, give their folder or a pattern.")
     place.mkdir(parents=True)
     is_list = isinstance(value, list) and all(np.ndim(sample) for sample in value)
     for at, array in enumerate(value if is_list else [value]):
@@ -48,9 +48,14 @@ def saved(value: Any, place: Path) -> str:
 
 def data_text(value: Any, place: Path) -> str:
     if isinstance(value, Mapping):
-        return ":".join(
-            f"{name.removesuffix(':0')}={saved(one, place / str(at))}" for at, (name, one) in enumerate(value.items())
-        )
+        by_name = {name.removesuffix(":0"): one for name, one in value.items()}
+        if any(
+            ":" in name for name in by_name
+        ):  # PyTorch writes such names as onnx::Gemm_0, and a key cannot hold one.
+            arrays: dict[str, Any] = {name: as_array(one) for name, one in by_name.items()}
+            np.savez(place, **arrays)
+            return f"{place}.npz"
+        return ":".join(f"{name}={saved(one, place / str(at))}" for at, (name, one) in enumerate(by_name.items()))
     if isinstance(value, tuple):
         return ":".join(saved(one, place / str(at)) for at, one in enumerate(value))
     return saved(value, place)
