@@ -45,10 +45,10 @@ def live_nodes(graph: Any) -> list[Any]:
 
 
 def named_by_weights(node: Any) -> list[str]:
-    """A name with the layer in it, for a node that its exporter only numbered. Its weights often still bear one."""
-    if "/" in node.name or node.op_type not in ("Conv", "ConvTranspose", "Gemm"):
+    """A name with the layer in it, for a node that its exporter numbered, or named after the batch norm folded in."""
+    if node.op_type not in ("Conv", "ConvTranspose", "Gemm"):
         return []
-    for name in node.input[1:]:
+    for name in node.input[1:2] if "/" in node.name else node.input[1:]:  # Equal biases are shared between layers.
         if layer := re.match(r"(.+)\.weight|(.+)/", name):
             return [f"{layer[1]}/{node.op_type}" if layer[1] else name.partition(":")[0]]
     return []
