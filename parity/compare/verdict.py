@@ -145,7 +145,7 @@ def judge(
 
 
 def of_random(output: Output) -> Output:
-    """Nothing can be said of an output that TensorFlow does not reproduce itself."""
+    """Nothing can be said of an output that the reference does not reproduce itself."""
     remedy = "Switch dropout off (such as INPUT_DATA=keep_prob=1) or export the model for inference."
-    message = f"is random: TensorFlow gives another answer each time. {remedy}"
+    message = f"is random: the reference gives another answer each time. {remedy}"
     return replace(output, verdict="inconclusive", message=message, cause=None, passing_tolerance=ABSENT)

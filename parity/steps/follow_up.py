@@ -101,8 +101,11 @@ def open_in_both(run: Run, given: Listing) -> list[list[int]]:
     return found
 
 
-def doubled(run: Run, given: Listing, axes: list[list[int]]) -> config.Given:
-    """The settings for samples that are twice as long on those axes. They are made by joining this run's own."""
+def doubled(run: Run, given: Listing, axes: list[list[int]], odd: bool) -> config.Given:
+    """The settings for samples that are twice as long on those axes. They are made by joining this run's own.
+
+    With `odd`, an even size other than the batch becomes an odd one, at which faults of padding and rounding show.
+    """
     folder = run.folder / "doubled"
     shutil.rmtree(folder, ignore_errors=True)
     count = min(given.ordinary, SAMPLES_AT_ANOTHER_SIZE)
@@ -112,6 +115,8 @@ def doubled(run: Run, given: Listing, axes: list[list[int]]) -> config.Given:
         series = [sample[position] for sample in samples]
         for axis in grown:
             series = [np.concatenate(pair, axis) for pair in zip(series, [*series[1:], series[0]], strict=True)]
+            if odd and axis and given.tensors[position].shape[axis] % 2 == 0:
+                series = [np.delete(values, -1, axis) for values in series]
         (folder / str(position)).mkdir(parents=True)
         for at, values in enumerate(series):
             tensors.save_npy(tensors.sample_file(folder, position, at), values)
@@ -147,9 +152,14 @@ def at_another_size(run: Run, report: Report) -> Report:
 
     # A model may tie its other sizes together in ways that it does not declare, so the batch alone comes next.
     batch_only, why = [[axis for axis in axes if axis == 0] for axes in every], None
-    for axes in [every, batch_only] if any(batch_only) and batch_only != every else [every]:
+    sizes = [tensor.shape[axis] for tensor, axes in zip(given.tensors, every, strict=True) for axis in axes if axis]
+    attempts = [(every, True)] if any(size % 2 == 0 for size in sizes) else []
+    attempts.append((every, False))
+    if any(batch_only) and batch_only != every:
+        attempts.append((batch_only, False))
+    for axes, odd in attempts:
         try:
-            with rerun.other_run(run, doubled(run, given, axes), same_conversion=True) as other:
+            with rerun.other_run(run, doubled(run, given, axes, odd), same_conversion=True) as other:
                 shapes = {one.name: list(one.shape) for one in records.listing_in(other.reference / "inputs").tensors}
                 resized = judge.judge(other)
                 pairs = zip(resized.outputs, report.outputs, strict=True)

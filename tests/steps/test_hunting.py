@@ -159,6 +159,20 @@ def test_an_open_size_is_run_twice(judged, tmp_path, axis, said):
     assert "[2,3]" in judged.report.message
 
 
+def test_the_other_size_is_odd_if_the_model_takes_that(judged, tmp_path):
+    def verdict(function, other):
+        model = save_function(tmp_path / "model", function, x=[1, None, 2])
+        file = converted(save_function(tmp_path / "other", other, x=[1, None, 2]), tmp_path / "m.tflite")
+        return judged(model, CONVERTED_MODEL=file, INPUT_SHAPE="1,8,2")["y"]["verdict"]
+
+    def pairs(x):
+        return tf.reduce_max(tf.reshape(x, [1, -1, 2, 2]), 2)
+
+    assert verdict(lambda x: tf.nn.max_pool1d(x, 2, 2, "SAME"), lambda x: tf.nn.max_pool1d(x, 2, 2, "VALID")) == "fail"
+    assert "[1,15,2]" in judged.report.message
+    assert verdict(pairs, pairs) == "pass" and "[1,16,2]" in judged.report.message
+
+
 def test_a_pass_says_what_it_covers_and_samples_counts_the_ordinary_ones(judged):
     judged(EXAMPLE, SAMPLES=5, INPUT_RANGE="0,1")
     report = judged.report
