@@ -91,7 +91,7 @@ def test_with_only_numpy_and_tensorflow(make, tmp_path):
     )
     ended = make(f"PYTHON={python}")
     assert ended.verdict == "pass" and ended.report["versions"]["engine"].startswith("tensorflow "), ended.text
-    make(f"PYTHON={python}", "ENGINE=onnx").assert_error("no package tf2onnx")
+    make(f"PYTHON={python}", "ENGINE=onnx").assert_error("no package onnxruntime")
     (tmp_path / "a.png").touch()
     make(f"PYTHON={python}", "INPUT_DATA=a.png").assert_error("no package pillow")
 

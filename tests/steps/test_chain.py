@@ -38,7 +38,7 @@ def test_the_example_passes_from_a_copy_in_an_awkward_folder(tmp_path):
     assert (ended.status, ended.verdict) == (0, "pass"), ended.text
     assert ended.text.startswith("a $b `c` 'd' \"e\" #f on ") and ended.text.splitlines()[-1].startswith("PASS")
     assert len(ended.report["notes"]) == 1 and "leaves a size open" in ended.report["notes"][0]
-    assert len(ended.text.splitlines()) == 8 and "latency" in ended.text and "8/8" in ended.text
+    assert len(ended.text.splitlines()) == 11 and "latency" in ended.text and "8/8" in ended.text
     assert ended.report["hashes"]["model"] == disk.sha256(EXAMPLE) and ended.report["latency_ms"]["runs"] == 8
     assert not (copy / ".venv").exists()
 
