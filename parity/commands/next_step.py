@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from parity.core.keys import QUANTISED
+from parity.core.keys import KEYS, QUANTISED
 from parity.core.records import Report
 from parity.core.workdir import Run
 from parity.report import commands, findings
 
-REPAIRING_ENGINES = ("litert", "onnx")
 CAUSES_IN_NO_LAYER = ("regression", "state")
 
 
@@ -18,7 +17,8 @@ def target(run: Run, report: Report) -> str | None:
     is_lost_in_quantising = report.precision in QUANTISED and (
         report.fp32_verdict == "pass" or report.cause in ("clipping", "coarse")
     )
-    if is_lost_in_quantising and config.engine in REPAIRING_ENGINES and report.host_verdict != "pass":
+    can_be_repaired = KEYS["KEEP_FLOAT"].serves(config.engine)
+    if is_lost_in_quantising and can_be_repaired and report.host_verdict != "pass":
         return "repair"
     return "locate" if report.layers is None else None
 

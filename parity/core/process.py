@@ -16,7 +16,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from parity.core import progress
 from parity.core.errors import Error, as_error
@@ -106,24 +106,31 @@ def call(
         raise Error(f"{what} {ending(child.returncode)}; its command and output are in {log}")
 
 
+@contextlib.contextmanager
+def native_output_to(sink: IO[Any]) -> Iterator[None]:
+    """Standard output and error, at the level of file descriptors."""
+    kept = [os.dup(1), os.dup(2)]
+    try:
+        for stream in 1, 2:
+            os.dup2(sink.fileno(), stream)
+        yield
+    finally:
+        for stream, original in enumerate(kept, 1):
+            os.dup2(original, stream)
+            os.close(original)
+
+
 def call_here(function: Callable[..., object], arguments: Sequence[object], log: Path) -> None:
     """As a child would, in this process. What it prints goes to the log, also from native code."""
-    kept = [os.dup(1), os.dup(2)]
     with log.open("a") as sink, contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
         try:
-            for stream in 1, 2:
-                os.dup2(sink.fileno(), stream)
-            with warnings.catch_warnings():  # A caller may have made errors of them.
+            with native_output_to(sink), warnings.catch_warnings():  # A caller may have made errors of warnings.
                 warnings.simplefilter("ignore")
                 function(*map(str, arguments))
         except Exception as problem:
             traceback.print_exc()
             error = as_error(problem)
             raise Error(error.message, cause=error.cause, log=error.log or log) from problem
-        finally:
-            for stream, original in enumerate(kept, 1):
-                os.dup2(original, stream)
-                os.close(original)
 
 
 def call_logged(command: Sequence[str], what: str) -> None:
@@ -189,15 +196,12 @@ def overheard() -> Iterator[list[str]]:
     import ctypes
 
     said: list[str] = []
-    kept = [os.dup(1), os.dup(2)]
     with tempfile.TemporaryFile() as sink:
         try:
-            for stream in 1, 2:
-                os.dup2(sink.fileno(), stream)
-            yield said
+            with native_output_to(sink):
+                try:
+                    yield said
+                finally:
+                    ctypes.CDLL(None).fflush(None)
         finally:
-            ctypes.CDLL(None).fflush(None)
-            for stream, original in enumerate(kept, 1):
-                os.dup2(original, stream)
-                os.close(original)
             said.append(echoed(sink))

@@ -23,9 +23,8 @@ def from_tflite(path: Path, config: Config) -> Opaque:
     file = File(data)
     _litert_ports.refuse_flex_ops(file, "reference")
     offered = file.signatures()
-    signature = (
-        offered[0] if len(offered) == 1 else config.signature or next(iter({"serving_default"} & set(offered)), None)
-    )
+    default = "serving_default" if "serving_default" in offered else None
+    signature = offered[0] if len(offered) == 1 else config.signature or default
     loaded = _litert_ports.interpreter(data, signature=signature)
     ins, outs = _litert_ports.ports(loaded)
     is_ready = False
